@@ -1,0 +1,236 @@
+import type { Bytes } from './bytes.js';
+
+/**
+ * What Leasehold needs from storage: leases, ordered keys, transactions and a change log.
+ * docs/guarantees.md names the six guarantees that an implementation gives; `conformance/` checks them.
+ *
+ * Every call is atomic, and is part of a *step*. A step first advances the lease clock by the time
+ * since the last step, clamped to [0, MAX_CLOCK_STEP_MS]; then ends one batch of overdue leases, in
+ * order of deadline and then id, one revision each. If more are overdue, a call still ends each one
+ * that it meets, or whose key it meets, before it looks. Calls reject with a `StoreError`.
+ */
+export interface Store {
+  /** A step and nothing else. It is a write, so success shows that the store takes writes. */
+  step(): Promise<Status>;
+
+  /** Evaluates every condition and check, nested ones too, against the state before any write. */
+  transact(txn: Txn): Promise<Header & TxnResult>;
+
+  /** Moves each deadline to at least the lease's TTL from now. Not a change: it takes no revision. */
+  renew(ids: readonly LeaseId[]): Promise<Renewal>;
+
+  /** Giving `ttlMs` also renews; a deadline never moves closer. Rejects with `lease_not_found`. */
+  changeLease(id: LeaseId, change: LeaseChange): Promise<Header & { lease: LiveLease }>;
+
+  /** Ends the lease and its keys in one revision. Rejects with `lease_not_found`. */
+  revoke(id: LeaseId): Promise<Header>;
+
+  /** `keys` comes in byte order, and is empty unless asked for. */
+  getLease(id: LeaseId, withKeys?: boolean): Promise<Header & { lease?: LiveLease; keys: Bytes[] }>;
+
+  /** Up to `limit` leases with `after < id < before`, in byte order of id. */
+  listLeases(query: LeaseQuery): Promise<Header & { leases: LiveLease[]; more: boolean }>;
+
+  /**
+   * The next commits after a revision: at most LOG_PAGE_COMMITS, and about LOG_PAGE_BYTES, but at least
+   * one if there is any. Rejects with `HistoryLost` unless floor ≤ `after` ≤ head.
+   */
+  changes(after: Revision): Promise<Commit[]>;
+
+  /** Like `changes`, but waits up to a second for the first commit. One caller at a time. */
+  follow(after: Revision): Promise<Commit[]>;
+
+  /** Declares history lost, as after a restore: the revision jumps beyond `past`, and the log empties. */
+  beginEpoch(past: Revision): Promise<Header>;
+
+  /** Frees connections and ends a waiting `follow`. Later calls reject with `store_unavailable`. */
+  close(): Promise<void>;
+}
+
+/** Options that every store takes. */
+export interface StoreOptions {
+  /** Revisions kept in the log: the floor is at least head minus this. */
+  history?: number;
+  /** Roughly the most bytes kept in the log. A single larger commit raises the floor to itself. */
+  historyBytes?: number;
+  /** Replaces the store's own clock, in milliseconds since 1970, so that tests can steer time. */
+  now?: () => number;
+}
+
+/** An integer below 2^53, consecutive within an epoch. */
+export type Revision = number;
+
+/** Printable ASCII without spaces, quotes or backslashes, 1 to 64 characters. Core checks that. */
+export type LeaseId = string;
+
+export interface Header {
+  /** The head just after this call. */
+  revision: Revision;
+  /** The revision at which the present epoch began. */
+  epoch: Revision;
+}
+
+export interface Status extends Header {
+  leaseCount: number;
+  /** No lease is due sooner than this; 0 while a sweep is unfinished. Absent when there is no lease. */
+  nextDueMs?: number;
+  /** Lease-clock time since history may last have been lost. Absent if never; a first start is no loss. */
+  sinceLossMs?: number;
+}
+
+export interface Lease {
+  id: LeaseId;
+  ttlMs: number;
+  /** Opaque to the store. */
+  meta: Bytes;
+  /** The revision of the grant, or of the latest change. */
+  revision: Revision;
+}
+
+export interface LiveLease extends Lease {
+  /** Rounded down. */
+  remainingMs: number;
+}
+
+export interface LeaseChange {
+  ttlMs?: number;
+  meta?: Bytes;
+  /** Rejects with `revision_mismatch` unless the lease is at this revision. */
+  ifRevision?: Revision;
+}
+
+export interface LeaseQuery {
+  after: LeaseId | '';
+  before: LeaseId;
+  limit: number;
+}
+
+export interface Renewal extends Header {
+  /** The TTL of each lease asked for, in order; 0 for one that is gone. The others live at `revision`. */
+  ttlsMs: number[];
+}
+
+export interface Entry {
+  key: Bytes;
+  value: Bytes;
+  lease?: LeaseId;
+  createRevision: Revision;
+  modRevision: Revision;
+  /** 1 when created, and one more with each put. */
+  version: number;
+}
+
+/** The one key `key`, or with `end` every key in [key, end). */
+export interface Span {
+  key: Bytes;
+  end?: Bytes;
+}
+
+export type Relation = '=' | '!=' | '<' | '>';
+
+/**
+ * A test of a key's field must hold for every key in the span. An empty span counts as one key whose
+ * numbers and lease are zero, and fails any test of `value`.
+ */
+export type Condition =
+  | (Span & { field: 'version' | 'createRevision' | 'modRevision'; is: Relation; to: number })
+  | (Span & { field: 'value'; is: Relation; to: Bytes })
+  /** "0" is no lease. `<` and `>` order ids as decimal integers: by sign, then length, then bytes. */
+  | (Span & { field: 'lease'; is: Relation; to: LeaseId })
+  /** The number of keys in the span. */
+  | (Span & { field: 'count'; is: Relation; to: number })
+  /** Holds unless `Status.sinceLossMs` is below this. */
+  | { field: 'intact'; forMs: number };
+
+export interface Txn {
+  when?: readonly Condition[];
+  /** Run in order if every condition holds. Reads see earlier writes; all writes share one revision. */
+  ops: readonly Op[];
+  otherwise?: readonly Op[];
+}
+
+export type Op = Put | Delete | Range | Grant | Renew | Nested;
+
+export interface Put {
+  op: 'put';
+  key: Bytes;
+  /** Absent keeps the key's value; a new key's is then empty. */
+  value?: Bytes;
+  /** Absent keeps the key's lease; null detaches it. Rejects with `lease_not_found` or `lease_full`. */
+  lease?: LeaseId | null;
+  /** Rejects with `key_not_found` if the key was absent before the transaction. */
+  mustExist?: boolean;
+  /** Appends the transaction's revision to the key, as 16 decimal digits, which makes queues. */
+  appendRevision?: boolean;
+  withPrevious?: boolean;
+}
+
+export interface Delete extends Span {
+  op: 'delete';
+  withPrevious?: boolean;
+}
+
+export interface Range extends Span {
+  op: 'range';
+  /** Defaults to, and is capped at, MAX_RANGE_KEYS. 0 with `count` only counts. */
+  limit?: number;
+  /** No entry follows the one that brings keys and values to this size. Default and cap: MAX_RANGE_BYTES. */
+  maxBytes?: number;
+  reverse?: boolean;
+  count?: boolean;
+  /** Values come back empty. */
+  keysOnly?: boolean;
+}
+
+/** Rejects with `lease_exists`. Later operations of the same transaction may use the lease. */
+export interface Grant {
+  op: 'grant';
+  id: LeaseId;
+  ttlMs: number;
+  meta: Bytes;
+}
+
+/** Rejects with `lease_not_found`. */
+export interface Renew {
+  op: 'renew';
+  id: LeaseId;
+}
+
+export interface Nested extends Txn {
+  op: 'txn';
+}
+
+export interface TxnResult {
+  succeeded: boolean;
+  /** One for each operation of the branch that ran. */
+  results: OpResult[];
+}
+
+export type OpResult =
+  | { op: 'put'; entry: Entry; previous?: Entry }
+  | { op: 'delete'; deleted: number; previous: Entry[] }
+  | { op: 'range'; entries: Entry[]; more: boolean; count?: number }
+  | { op: 'grant' }
+  | { op: 'renew' }
+  | ({ op: 'txn' } & TxnResult);
+
+/** Everything that changed in one revision. A lease's end comes first, then its keys in byte order. */
+export interface Commit {
+  revision: Revision;
+  /** The store's wall clock, in whole milliseconds since 1970. Only for display. */
+  timeMs: number;
+  changes: Change[];
+}
+
+export type EndCause = 'expired' | 'revoked';
+
+export type Change = KeyChange | LeaseEvent;
+
+export type KeyChange =
+  | { type: 'put'; entry: Entry; previous?: Entry }
+  | { type: 'delete'; previous: Entry; cause: 'deleted' | EndCause };
+
+export type LeaseEvent =
+  | { type: 'granted' | 'changed'; lease: Lease }
+  /** `lateMs` is the lease-clock time past the deadline, rounded down; 0 when revoked. */
+  | { type: 'ended'; lease: Lease; cause: EndCause; lateMs: number };

@@ -1,0 +1,31 @@
+import { defineConfig } from 'vitest/config';
+
+const project = (name: string, settings: object) => ({
+  test: { name, globalSetup: 'test/support/global-setup.ts', ...settings },
+});
+
+export default defineConfig({
+  test: {
+    projects: [
+      project('main', {
+        include: ['test/**/*.test.ts'],
+        exclude: ['test/interop/**', 'test/faults/**'],
+        testTimeout: 30_000,
+        hookTimeout: 30_000,
+        expect: { poll: { timeout: 15_000, interval: 20 } },
+        // These tests mostly wait on sockets and leases, so more workers than cores still pays.
+        maxWorkers: 3,
+        isolate: false,
+      }),
+      ...['interop', 'faults'].map((name) =>
+        project(name, {
+          include: [`test/${name}/**/*.test.ts`],
+          testTimeout: 180_000,
+          hookTimeout: 180_000,
+          expect: { poll: { timeout: 30_000, interval: 50 } },
+          maxWorkers: 1,
+        }),
+      ),
+    ],
+  },
+});
