@@ -1,8 +1,8 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { accessSync, constants, mkdtempSync, rmSync } from 'node:fs';
+import { accessSync, constants, existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
-import { tmpdir } from 'node:os';
+import { homedir, tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 
@@ -112,4 +112,13 @@ export function launch(program: string, args: string[], { env, ...options }: Rec
     handle.stderr += text;
   });
   return handle;
+}
+
+/** A program from one of the conda-forge environments that `.ci/install` makes. */
+export function needTool(environment: string, name: string) {
+  const root = process.env.LEASEHOLD_TOOLS ?? join(homedir(), '.cache', 'leasehold-tools');
+  const path = join(root, environment, 'bin', name);
+  if (!existsSync(path))
+    throw new Error(`${path} is missing; .ci/install gets every program that the tests need`);
+  return path;
 }
