@@ -1,0 +1,130 @@
+import { BTreeEx } from 'sorted-btree/extended/index.js';
+import type { Bytes } from '../bytes.js';
+import type { Lease, LeaseId, LeaseQuery, LiveLease } from '../contract.js';
+import { MAX_CLOCK_STEP_MS } from '../limits.js';
+
+export interface HeldLease extends Lease {
+  deadlineMs: number;
+  /** Its place in the due index. A renewal leaves this behind, so that it costs no index update. */
+  filedMs: number;
+  keys: Set<Bytes> | undefined;
+}
+
+/** How many renewed leases one step re-files while it looks for overdue ones. */
+const MAX_REFILES = 5_000;
+
+export const byBytes = (a: string, b: string) => (a < b ? -1 : a > b ? 1 : 0);
+
+/** The leases, their deadlines, and the lease clock on which those are measured. */
+export class LeaseTable {
+  nowMs = 0;
+  #lastStepMs: number;
+  #epochStartMs = 0;
+  #refilesLeft = 0;
+  /** No lease is filed earlier than this. */
+  #earliestMs = Number.POSITIVE_INFINITY;
+  readonly #byId = new Map<LeaseId, HeldLease>();
+  readonly #inOrder = new BTreeEx<LeaseId, HeldLease>(undefined, byBytes);
+  readonly #due = new BTreeEx<HeldLease, undefined>(
+    undefined,
+    (a, b) => a.filedMs - b.filedMs || byBytes(a.id, b.id),
+  );
+
+  constructor(private readonly realTimeMs: () => number) {
+    this.#lastStepMs = realTimeMs();
+  }
+
+  get size(): number {
+    return this.#byId.size;
+  }
+
+  /** False once the sweep has caught up: then no call need look for overdue leases. */
+  get mayBeOverdue(): boolean {
+    return this.#earliestMs <= this.nowMs;
+  }
+
+  get nextDueMs(): number | undefined {
+    return this.size === 0 ? undefined : Math.max(0, this.#earliestMs - this.nowMs);
+  }
+
+  advanceClock(): void {
+    const real = this.realTimeMs();
+    this.nowMs += Math.min(Math.max(real - this.#lastStepMs, 0), MAX_CLOCK_STEP_MS);
+    this.#lastStepMs = real;
+    this.#refilesLeft = MAX_REFILES;
+  }
+
+  /** Gives every lease a full TTL from now, since its last renewal may be among what was lost. */
+  beginEpoch(): void {
+    this.#epochStartMs = this.nowMs;
+  }
+
+  deadlineOf(lease: HeldLease): number {
+    return Math.max(lease.deadlineMs, this.#epochStartMs + lease.ttlMs);
+  }
+
+  isOverdue(lease: HeldLease): boolean {
+    return this.deadlineOf(lease) <= this.nowMs;
+  }
+
+  /** The lease that has been overdue the longest, if this step can find one. */
+  firstOverdue(): HeldLease | undefined {
+    while (this.mayBeOverdue) {
+      const lease = this.#due.minKey();
+      if (!lease) return undefined;
+      const deadlineMs = this.deadlineOf(lease);
+      if (deadlineMs === lease.filedMs) return lease;
+      if (this.#refilesLeft-- <= 0) return undefined;
+      this.#due.delete(lease);
+      lease.filedMs = deadlineMs;
+      this.#due.set(lease, undefined);
+      this.#noteEarliest();
+    }
+    return undefined;
+  }
+
+  get(id: LeaseId): HeldLease | undefined {
+    return this.#byId.get(id);
+  }
+
+  *list({ after, before }: LeaseQuery): Generator<HeldLease> {
+    for (const [id, lease] of this.#inOrder.entries(after)) {
+      if (id >= before) return;
+      if (id !== after) yield lease;
+    }
+  }
+
+  add({ id, ttlMs, meta, revision }: Lease): void {
+    const deadlineMs = this.nowMs + ttlMs;
+    const lease: HeldLease = { id, ttlMs, meta, revision, deadlineMs, filedMs: deadlineMs, keys: undefined };
+    this.#byId.set(id, lease);
+    this.#inOrder.set(id, lease);
+    this.#due.set(lease, undefined);
+    this.#earliestMs = Math.min(this.#earliestMs, deadlineMs);
+  }
+
+  renew(lease: HeldLease, ttlMs = lease.ttlMs): void {
+    lease.deadlineMs = Math.max(this.deadlineOf(lease), this.nowMs + ttlMs);
+    lease.ttlMs = ttlMs;
+  }
+
+  remove(lease: HeldLease): void {
+    this.#byId.delete(lease.id);
+    this.#inOrder.delete(lease.id);
+    this.#due.delete(lease);
+    this.#noteEarliest();
+  }
+
+  describe(lease: HeldLease): LiveLease {
+    // The slack keeps floating-point error from costing a fresh lease a millisecond.
+    return { ...toLease(lease), remainingMs: Math.floor(this.deadlineOf(lease) - this.nowMs + 1e-3) };
+  }
+
+  #noteEarliest(): void {
+    this.#earliestMs = this.#due.minKey()?.filedMs ?? Number.POSITIVE_INFINITY;
+  }
+}
+
+export function toLease({ id, ttlMs, meta, revision }: Lease): Lease {
+  return { id, ttlMs, meta, revision };
+}

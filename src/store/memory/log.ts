@@ -1,0 +1,79 @@
+import type { Change, Commit, Entry, Revision } from '../contract.js';
+import { HistoryLost } from '../errors.js';
+import { LOG_PAGE_BYTES, LOG_PAGE_COMMITS } from '../limits.js';
+
+/** Roughly what a change costs apart from its keys and values. */
+const CHANGE_OVERHEAD_BYTES = 100;
+
+/** The commits in (floor, head]. */
+export class ChangeLog {
+  head: Revision;
+  #floor: Revision;
+  #bytes = 0;
+  /** By revision modulo `history`, so trimming moves nothing. */
+  #ring: (Commit | undefined)[] = [];
+  #origin: Revision;
+
+  constructor(
+    start: Revision,
+    private readonly history: number,
+    private readonly historyBytes: number,
+  ) {
+    this.head = this.#floor = this.#origin = start;
+  }
+
+  restartAt(revision: Revision): void {
+    this.head = this.#floor = this.#origin = revision;
+    this.#ring = [];
+    this.#bytes = 0;
+  }
+
+  append(commit: Commit): void {
+    if (this.head - this.#floor === this.history) this.#dropOldest();
+    this.head = commit.revision;
+    this.#ring[this.#slot(commit.revision)] = commit;
+    this.#bytes += sizeOf(commit);
+    while (this.#bytes > this.historyBytes) this.#dropOldest();
+  }
+
+  page(after: Revision): Commit[] {
+    if (after < this.#floor || after > this.head) throw new HistoryLost(this.#floor, this.head);
+    const commits: Commit[] = [];
+    const last = Math.min(this.head, after + LOG_PAGE_COMMITS);
+    for (let revision = after + 1, bytes = 0; revision <= last && bytes < LOG_PAGE_BYTES; revision++) {
+      const commit = this.#at(revision);
+      commits.push(commit);
+      bytes += sizeOf(commit);
+    }
+    return commits;
+  }
+
+  #dropOldest(): void {
+    this.#floor++;
+    this.#bytes -= sizeOf(this.#at(this.#floor));
+    this.#ring[this.#slot(this.#floor)] = undefined;
+  }
+
+  #at(revision: Revision): Commit {
+    const commit = this.#ring[this.#slot(revision)];
+    if (commit?.revision !== revision) throw new Error(`the log lacks revision ${revision}`);
+    return commit;
+  }
+
+  #slot(revision: Revision): number {
+    return (revision - this.#origin - 1) % this.history;
+  }
+}
+
+function sizeOf(commit: Commit): number {
+  return commit.changes.reduce((bytes, change) => bytes + CHANGE_OVERHEAD_BYTES + payloadBytes(change), 0);
+}
+
+function payloadBytes(change: Change): number {
+  if (change.type === 'put') return entryBytes(change.entry) + entryBytes(change.previous);
+  return change.type === 'delete' ? entryBytes(change.previous) : change.lease.meta.length;
+}
+
+function entryBytes(entry: Entry | undefined): number {
+  return entry ? entry.key.length + entry.value.length : 0;
+}

@@ -1,0 +1,136 @@
+import { BTreeEx } from 'sorted-btree/extended/index.js';
+import type { Bytes } from '../bytes.js';
+import type { Change, EndCause, Entry, Header, LeaseId, Revision, Span, StoreOptions } from '../contract.js';
+import { DEFAULT_HISTORY, DEFAULT_HISTORY_BYTES, SWEEP_BATCH } from '../limits.js';
+import { byBytes, type HeldLease, LeaseTable, toLease } from './leases.js';
+import { ChangeLog } from './log.js';
+
+/** The memory store's data, and the moves that keep its leases, keys and log in agreement. */
+export class State {
+  readonly leases: LeaseTable;
+  readonly log: ChangeLog;
+  epoch: Revision;
+  onCommit: (() => void) | undefined;
+  #lossAtMs: number | undefined;
+  readonly #keys = new BTreeEx<Bytes, Entry>(undefined, byBytes);
+  readonly #wallMs: () => number;
+
+  constructor({ now, history = DEFAULT_HISTORY, historyBytes = DEFAULT_HISTORY_BYTES }: StoreOptions) {
+    this.#wallMs = now ?? Date.now;
+    this.leases = new LeaseTable(now ?? (() => performance.now()));
+    this.epoch = this.#revisionBeyond(0);
+    this.log = new ChangeLog(this.epoch, history, historyBytes);
+  }
+
+  get header(): Header {
+    return { revision: this.log.head, epoch: this.epoch };
+  }
+
+  get nextRevision(): Revision {
+    return this.log.head + 1;
+  }
+
+  get sinceLossMs(): number | undefined {
+    return this.#lossAtMs === undefined ? undefined : Math.floor(this.leases.nowMs - this.#lossAtMs);
+  }
+
+  step(): void {
+    this.leases.advanceClock();
+    for (let ended = 0; ended < SWEEP_BATCH; ) {
+      const lease = this.leases.firstOverdue();
+      if (!lease) return;
+      ended += 1 + (lease.keys?.size ?? 0);
+      this.endLease(lease, 'expired');
+    }
+  }
+
+  beginEpoch(past: Revision): void {
+    this.epoch = this.#revisionBeyond(Math.max(past, this.log.head));
+    this.log.restartAt(this.epoch);
+    this.leases.beginEpoch();
+    this.#lossAtMs = this.leases.nowMs;
+    this.onCommit?.();
+  }
+
+  commit(changes: Change[]): void {
+    this.log.append({ revision: this.nextRevision, timeMs: Math.floor(this.#wallMs()), changes });
+    this.onCommit?.();
+  }
+
+  /**
+   * A lease ends at its deadline, whether or not the sweep has reached it. Otherwise a late renewal
+   * could revive a holder whose lock has already passed to someone else.
+   */
+  liveLease(id: LeaseId): HeldLease | undefined {
+    const lease = this.leases.get(id);
+    if (!lease || !this.leases.isOverdue(lease)) return lease;
+    this.endLease(lease, 'expired');
+    return undefined;
+  }
+
+  endLease(lease: HeldLease, cause: EndCause): void {
+    const lateMs = cause === 'expired' ? Math.floor(this.leases.nowMs - this.leases.deadlineOf(lease)) : 0;
+    const changes: Change[] = [{ type: 'ended', lease: toLease(lease), cause, lateMs }];
+    for (const key of keysOf(lease)) {
+      const previous = this.get(key);
+      if (previous) changes.push({ type: 'delete', previous, cause });
+      this.#keys.delete(key);
+    }
+    this.leases.remove(lease);
+    this.commit(changes);
+  }
+
+  get(key: Bytes): Entry | undefined {
+    return this.#keys.get(key);
+  }
+
+  /** The span's entries, in order. Finish reading before you write. */
+  *scan({ key, end }: Span, reverse = false): Generator<Entry> {
+    if (end === undefined) {
+      const entry = this.get(key);
+      if (entry) yield entry;
+      return;
+    }
+    const pairs = reverse ? this.#keys.entriesReversed(end, undefined, true) : this.#keys.entries(key);
+    for (const [found, entry] of pairs) {
+      if (found < key || found >= end) return;
+      yield entry;
+    }
+  }
+
+  /** The number of keys in the span, counting no further than `most`. */
+  count(span: Span, most = Number.POSITIVE_INFINITY): number {
+    if (span.end === undefined) return this.#keys.has(span.key) ? 1 : 0;
+    if (span.end <= span.key) return 0;
+    return this.#keys.forRange(span.key, span.end, false, (_key, _entry, seen) =>
+      seen + 1 >= most ? { break: seen + 1 } : undefined,
+    );
+  }
+
+  put(entry: Entry, previous: Entry | undefined): void {
+    if (previous && previous.lease !== entry.lease) this.#detach(previous);
+    this.#keys.set(entry.key, entry);
+    const lease = entry.lease === undefined ? undefined : this.leases.get(entry.lease);
+    if (!lease) return;
+    lease.keys ??= new Set();
+    lease.keys.add(entry.key);
+  }
+
+  delete(entry: Entry): void {
+    this.#detach(entry);
+    this.#keys.delete(entry.key);
+  }
+
+  #detach({ key, lease }: Entry): void {
+    if (lease !== undefined) this.leases.get(lease)?.keys?.delete(key);
+  }
+
+  /** At least the wall clock in microseconds, so that tokens rise even across a restart. */
+  #revisionBeyond(past: Revision): Revision {
+    return Math.max(past, Math.floor(this.#wallMs() * 1000)) + 1;
+  }
+}
+
+export function keysOf(lease: HeldLease): Bytes[] {
+  return lease.keys ? [...lease.keys].sort(byBytes) : [];
+}

@@ -1,0 +1,161 @@
+import { type Bytes, EMPTY } from '../bytes.js';
+import type {
+  Change,
+  Delete,
+  Entry,
+  LeaseId,
+  Nested,
+  Op,
+  OpResult,
+  Put,
+  Range,
+  Txn,
+  TxnResult,
+} from '../contract.js';
+import { keyNotFound, leaseExists, leaseFull, leaseNotFound, tooManyDeletes } from '../errors.js';
+import { MAX_DELETED_KEYS, MAX_KEYS_PER_LEASE, MAX_RANGE_BYTES, MAX_RANGE_KEYS } from '../limits.js';
+import { holds } from './conditions.js';
+import { endOverdue } from './overdue.js';
+import type { State } from './state.js';
+
+/** A transaction with its branches chosen. */
+interface Plan {
+  op: 'txn';
+  succeeded: boolean;
+  steps: (Exclude<Op, Nested> | Plan)[];
+}
+
+/** One transaction: first `plan`, which may refuse and writes nothing, then `apply`, which cannot fail. */
+export class Transaction {
+  readonly #changes: Change[] = [];
+  #granted: Set<LeaseId> | undefined;
+  #attaching: Map<LeaseId, Set<Bytes>> | undefined;
+  #deleting = 0;
+
+  private constructor(private readonly state: State) {}
+
+  static run(state: State, txn: Txn): TxnResult {
+    endOverdue(state, txn);
+    const transaction = new Transaction(state);
+    const result = transaction.#apply(transaction.#plan(txn));
+    if (transaction.#changes.length > 0) state.commit(transaction.#changes);
+    return result;
+  }
+
+  #plan({ when = [], ops, otherwise = [] }: Txn): Plan {
+    const succeeded = when.every((condition) => holds(this.state, condition));
+    const steps = (succeeded ? ops : otherwise).map((op) => {
+      if (op.op === 'txn') return this.#plan(op);
+      this.#check(op);
+      return op;
+    });
+    return { op: 'txn', succeeded, steps };
+  }
+
+  #check(op: Op): void {
+    if (op.op === 'grant') {
+      if (this.#isLease(op.id)) throw leaseExists(op.id);
+      this.#granted ??= new Set();
+      this.#granted.add(op.id);
+    } else if (op.op === 'renew') {
+      if (!this.#isLease(op.id)) throw leaseNotFound(op.id);
+    } else if (op.op === 'put') {
+      const key = this.#keyOf(op);
+      if (op.mustExist && !this.state.get(key)) throw keyNotFound();
+      if (op.lease) this.#checkRoom(op.lease, key);
+    } else if (op.op === 'delete') {
+      this.#deleting += this.state.count(op, MAX_DELETED_KEYS + 1);
+      if (this.#deleting > MAX_DELETED_KEYS) throw tooManyDeletes(MAX_DELETED_KEYS);
+    }
+  }
+
+  #isLease(id: LeaseId): boolean {
+    return this.state.leases.get(id) !== undefined || this.#granted?.has(id) === true;
+  }
+
+  #checkRoom(id: LeaseId, key: Bytes): void {
+    if (!this.#isLease(id)) throw leaseNotFound(id);
+    const held = this.state.leases.get(id)?.keys;
+    if (held?.has(key)) return;
+    this.#attaching ??= new Map();
+    const added = (this.#attaching.get(id) ?? new Set()).add(key);
+    this.#attaching.set(id, added);
+    if ((held?.size ?? 0) + added.size > MAX_KEYS_PER_LEASE) throw leaseFull(id, MAX_KEYS_PER_LEASE);
+  }
+
+  #keyOf({ key, appendRevision }: Put): Bytes {
+    return appendRevision ? ((key + String(this.state.nextRevision).padStart(16, '0')) as Bytes) : key;
+  }
+
+  #apply({ succeeded, steps }: Plan): TxnResult {
+    return { succeeded, results: steps.map((step) => this.#applyStep(step)) };
+  }
+
+  #applyStep(step: Plan['steps'][number]): OpResult {
+    switch (step.op) {
+      case 'txn':
+        return { op: 'txn', ...this.#apply(step) };
+      case 'put':
+        return this.#put(step);
+      case 'delete':
+        return this.#delete(step);
+      case 'range':
+        return this.#range(step);
+      case 'grant': {
+        const lease = { id: step.id, ttlMs: step.ttlMs, meta: step.meta, revision: this.state.nextRevision };
+        this.state.leases.add(lease);
+        this.#changes.push({ type: 'granted', lease });
+        return { op: 'grant' };
+      }
+      case 'renew': {
+        const lease = this.state.leases.get(step.id);
+        if (lease) this.state.leases.renew(lease);
+        return { op: 'renew' };
+      }
+    }
+  }
+
+  #put(op: Put): OpResult {
+    const key = this.#keyOf(op);
+    const previous = this.state.get(key);
+    const revision = this.state.nextRevision;
+    const lease = op.lease === undefined ? previous?.lease : op.lease;
+    const entry: Entry = {
+      key,
+      value: op.value ?? previous?.value ?? EMPTY,
+      createRevision: previous?.createRevision ?? revision,
+      modRevision: revision,
+      version: (previous?.version ?? 0) + 1,
+    };
+    if (lease) entry.lease = lease;
+    this.state.put(entry, previous);
+    this.#changes.push(previous ? { type: 'put', entry, previous } : { type: 'put', entry });
+    return previous && op.withPrevious ? { op: 'put', entry, previous } : { op: 'put', entry };
+  }
+
+  #delete(op: Delete): OpResult {
+    const entries = [...this.state.scan(op)];
+    for (const previous of entries) {
+      this.state.delete(previous);
+      this.#changes.push({ type: 'delete', previous, cause: 'deleted' });
+    }
+    return { op: 'delete', deleted: entries.length, previous: op.withPrevious ? entries : [] };
+  }
+
+  #range(op: Range): OpResult {
+    const limit = Math.min(op.limit ?? MAX_RANGE_KEYS, MAX_RANGE_KEYS);
+    let bytesLeft = Math.min(op.maxBytes ?? MAX_RANGE_BYTES, MAX_RANGE_BYTES);
+    const entries: Entry[] = [];
+    let more = false;
+    for (const found of this.state.scan(op, op.reverse)) {
+      more = entries.length >= limit || bytesLeft <= 0;
+      if (more) break;
+      const entry = op.keysOnly ? { ...found, value: EMPTY } : found;
+      entries.push(entry);
+      bytesLeft -= entry.key.length + entry.value.length;
+    }
+    return op.count
+      ? { op: 'range', entries, more, count: this.state.count(op) }
+      : { op: 'range', entries, more };
+  }
+}
