@@ -1,0 +1,162 @@
+import { quote, UnitFileError } from './error.js';
+import { type Glob, parseGlob } from './glob.js';
+import { expandSpecifiers, instanceOf, isTemplate, unitNameFault } from './name.js';
+import { parseCpu, parseMemory } from './quantity.js';
+import { addMetadataRule, type MetadataRule } from './rules-metadata.js';
+import { joinContinuations, type UnitOption } from './syntax.js';
+
+/** What a unit's `[X-Fleet]` section asks of its machine, with specifiers filled in. */
+export interface Rules {
+  /** A whole id, or its first 8 characters. */
+  machineId?: string;
+  machineOf: string[];
+  metadata: MetadataRule[];
+  conflicts: Glob[];
+  replaces: Glob[];
+  global: boolean;
+  /** The agent stops the unit before its machine's lease can run out. */
+  exclusive: boolean;
+  cpuMillis: number;
+  memoryBytes: number;
+  /** What was accepted, but will not do what it seems to. */
+  warnings: string[];
+}
+
+/** Values in one unit's `[X-Fleet]` section. The scheduler weighs each against many machines. */
+export const MAX_RULES = 256;
+
+const SECTION = 'X-Fleet';
+
+const OLD_SPELLINGS = new Map([
+  ['X-ConditionMachineID', 'MachineID'],
+  ['X-ConditionMachineBootID', 'MachineID'],
+  ['X-ConditionMachineOf', 'MachineOf'],
+  ['X-ConditionMachineMetadata', 'MachineMetadata'],
+  ['X-Conflicts', 'Conflicts'],
+]);
+
+/** Options whose values are names or patterns, which never hold a space and so may share a line. */
+const WORD_LISTS = ['MachineOf', 'Conflicts', 'Replaces'];
+
+const READERS = new Map<string, (rules: Rules, value: string) => unknown>([
+  ['MachineID', readMachineId],
+  ['MachineOf', readMachineOf],
+  ['MachineMetadata', (rules, value) => addMetadataRule(rules.metadata, value)],
+  ['Conflicts', (rules, value) => rules.conflicts.push(parseGlob(value))],
+  ['Replaces', (rules, value) => rules.replaces.push(parseGlob(value))],
+  ['Global', (rules, value) => (rules.global = readBoolean(value))],
+  ['Exclusive', (rules, value) => (rules.exclusive = readBoolean(value))],
+  ['CPU', (rules, value) => (rules.cpuMillis = parseCpu(value) ?? refuse('write cores, as 0.5 or 500m'))],
+  ['Memory', (rules, value) => (rules.memoryBytes = parseMemory(value) ?? refuse('write a size, as 512M'))],
+]);
+
+/** Reads and checks a unit's rules. A template is checked as if it were an instance. */
+export function parseRules(unitName: string, options: readonly UnitOption[]): Rules {
+  const name = isTemplate(unitName) ? instanceOf(unitName, '0') : unitName;
+  const rules: Rules = {
+    machineOf: [],
+    metadata: [],
+    conflicts: [],
+    replaces: [],
+    global: false,
+    exclusive: false,
+    cpuMillis: 0,
+    memoryBytes: 0,
+    warnings: [],
+  };
+  let count = 0;
+  for (const option of options) {
+    if (option.section === SECTION) count += readOption(rules, option, name);
+    else if (option.section.trim().toLowerCase() === SECTION.toLowerCase()) {
+      rules.warnings.push(`[${option.section}] ${option.name} is ignored: the section is spelt [${SECTION}]`);
+    }
+    if (count > MAX_RULES) refuse(`[${SECTION}] holds at most ${MAX_RULES} values`);
+  }
+  if (rules.machineOf.includes(name))
+    rules.warnings.push('MachineOf names the unit itself, so it is never placed');
+  checkCombination(rules);
+  return rules;
+}
+
+/** Returns the number of values read. */
+function readOption(rules: Rules, { name, value }: UnitOption, unitName: string): number {
+  const key = OLD_SPELLINGS.get(name) ?? name;
+  const read = READERS.get(key);
+  if (!read) {
+    const meant = [...READERS.keys()].find((known) => known.toLowerCase() === name.toLowerCase());
+    rules.warnings.push(
+      `[${SECTION}] ${name} is unknown and ignored${meant ? `; did you mean ${meant}?` : ''}`,
+    );
+    return 0;
+  }
+  try {
+    const listed = splitList(joinContinuations(value)).map((item) => expandSpecifiers(item, unitName));
+    const items = WORD_LISTS.includes(key) ? listed.flatMap((item) => item.split(/\s+/)) : listed;
+    for (const item of items) read(rules, item || refuse('the value is empty'));
+    return items.length;
+  } catch (error) {
+    if (!(error instanceof UnitFileError)) throw error;
+    return refuse(`[${SECTION}] ${name}=${quote(value)}: ${error.message}`);
+  }
+}
+
+/** `"a" "b"` is a list of two; a value without quotes is a list of one. */
+function splitList(value: string): string[] {
+  const parts = value.split('"');
+  if (parts.length === 1) return parts;
+  const between = parts.filter((_, index) => index % 2 === 0);
+  if (parts.length % 2 === 0 || between.some((text) => text.trim() !== '')) {
+    refuse('put each item of a list in its own pair of quotes, as "a" "b"');
+  }
+  return parts.filter((_, index) => index % 2 === 1).map((item) => item.trim());
+}
+
+function readMachineId(rules: Rules, value: string): void {
+  if (/\s/.test(value)) refuse('name one machine');
+  rules.machineId ??= value;
+  if (rules.machineId !== value) rules.warnings.push(`MachineID=${value} is ignored: the first value wins`);
+}
+
+function readMachineOf(rules: Rules, value: string): void {
+  const fault = unitNameFault(value);
+  if (fault) rules.warnings.push(`MachineOf=${value} never holds, as that is not a unit name: ${fault}`);
+  rules.machineOf.push(value);
+}
+
+function readBoolean(value: string): boolean {
+  if (/^(true|yes|on|1|t)$/i.test(value)) return true;
+  if (/^(false|no|off|0|f)$/i.test(value)) return false;
+  return refuse('write true or false');
+}
+
+const INCOMPATIBLE = [
+  ['MachineID', 'MachineOf'],
+  ['MachineID', 'Conflicts'],
+  ['MachineID', 'Global'],
+  ['MachineID', 'Replaces'],
+  ['Global', 'MachineOf'],
+  ['Global', 'Replaces'],
+  ['Conflicts', 'Replaces'],
+] as const;
+
+function checkCombination(rules: Rules): void {
+  const used = {
+    MachineID: rules.machineId !== undefined,
+    MachineOf: rules.machineOf.length > 0,
+    Conflicts: rules.conflicts.length > 0,
+    Replaces: rules.replaces.length > 0,
+    Global: rules.global,
+  };
+  for (const [one, other] of INCOMPATIBLE) {
+    if (used[one] && used[other]) refuse(`[${SECTION}] ${one} cannot be used with ${other}`);
+  }
+  for (const peer of rules.machineOf) {
+    const glob = [...rules.conflicts, ...rules.replaces].find((candidate) => candidate.matches(peer));
+    const option = used.Conflicts ? 'Conflicts' : 'Replaces';
+    if (glob) refuse(`[${SECTION}] MachineOf=${peer} contradicts ${option}=${glob.pattern}`);
+  }
+}
+
+function refuse(message: string): never {
+  throw new UnitFileError(message);
+}
