@@ -60,6 +60,19 @@ export const backlogChecks = [
     );
   }),
 
+  check('backlog: a sweep gets past thousands of renewed leases, and ends none of them', async (rig) => {
+    const ids = numbered('a', 6_000);
+    await rig.write(...ids.map((id) => grant(id, 100)));
+    const revision = await rig.grant('z', 100);
+    rig.jump(90);
+    await rig.store.renew(ids);
+    rig.jump(10);
+    for (let steps = 0; (await rig.store.step()).nextDueMs === 0; steps++) {
+      assert.ok(steps < 100, 'the sweep never finishes');
+    }
+    same(await rig.story(revision), ['expired z']);
+  }),
+
   check('backlog: leases that a transaction meets end before it takes its revision', async (rig) => {
     await rig.grant('ahead', 10, ...numbered('a', SWEEP_BATCH));
     const granted = await rig.grant('x', 20, 'k');

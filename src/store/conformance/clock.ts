@@ -1,11 +1,35 @@
 import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { MAX_CLOCK_STEP_MS } from '../limits.js';
-import { check, type Rig, START_MS } from './rig.js';
+import { type ConformanceCheck, check, type Rig, START_MS } from './rig.js';
 import { ALL_LEASES, bytes, grant, put, refuses, same } from './terms.js';
 
 const DAY_MS = 86_400_000;
 
+const ownClock: ConformanceCheck = {
+  name: "clock: never early on the store's own clock either, and a lease does run out",
+  async run(open) {
+    const store = await open({});
+    try {
+      const sentMs = performance.now();
+      const { revision } = await store.transact({ ops: [grant('a', 50)] });
+      for (let steps = 0; (await store.step()).leaseCount > 0; steps++) {
+        assert.ok(steps < 100, 'the lease clock stands still');
+        await sleep(5);
+      }
+      assert.ok(performance.now() - sentMs >= 50, 'the lease ended early');
+      const [{ timeMs } = { timeMs: 0 }] = await store.changes(revision);
+      assert.ok(Number.isInteger(timeMs) && Math.abs(timeMs - Date.now()) < DAY_MS, `logged at ${timeMs}`);
+      assert.ok(revision > (timeMs - DAY_MS) * 1000, `revision ${revision} is behind the wall clock`);
+    } finally {
+      await store.close();
+    }
+  },
+};
+
 export const clockChecks = [
+  ownClock,
+
   check('clock: never early, and ended at the deadline with its keys, once', async (rig) => {
     const revision = await rig.write(grant('a', 250, 'meta'), put('k', 'v', { lease: 'a' }));
     const previous = await rig.get('k');

@@ -1,5 +1,6 @@
+import type { Op } from '../contract.js';
 import { check } from './rig.js';
-import { bytes, EVERY_BYTE, put, refuses, remove, same, span } from './terms.js';
+import { bytes, EVERY_BYTE, numbered, put, refuses, remove, same, span } from './terms.js';
 
 const putEach = (keys: string[]) => keys.map((key) => put(key, 'v'));
 
@@ -116,6 +117,27 @@ export const keyChecks = [
     }
   }),
 
+  check('keys: among many keys, a range can begin at any of them or between any two', async (rig) => {
+    const keys = numbered('k', 150);
+    await rig.write(...putEach(keys));
+    for (const [index, key] of keys.entries()) {
+      const spans = [span(key, 'l'), span(`${key}+`, 'l'), span('k', key), span('k', `${key}+`)];
+      const ops = spans.map(
+        (where): Op => ({ op: 'range', ...where, limit: 1, reverse: where.end !== 'l', count: true }),
+      );
+      const { results } = await rig.store.transact({ ops });
+      same(
+        results.map((result) => result.op === 'range' && [result.entries[0]?.key, result.count]),
+        [
+          [key, keys.length - index],
+          [keys[index + 1], keys.length - index - 1],
+          [keys[index - 1], index],
+          [key, index + 1],
+        ],
+      );
+    }
+  }),
+
   check('keys: a range takes a limit, says if there are more, and counts them all', async (rig) => {
     await rig.write(...putEach(['a', 'b', 'c']));
     same(await rig.list({ limit: 2 }), { keys: ['a', 'b'], more: true });
@@ -132,9 +154,11 @@ export const keyChecks = [
 
   check('keys: a range stops after the entry that reaches maxBytes', async (rig) => {
     await rig.write(...['a', 'b', 'c'].map((key) => put(key, '123456789')));
+    same(await rig.list({ maxBytes: 0 }), { keys: ['a'], more: true });
     same(await rig.list({ maxBytes: 1 }), { keys: ['a'], more: true });
     same(await rig.list({ maxBytes: 10, count: true }), { keys: ['a'], more: true, count: 3 });
     same(await rig.list({ maxBytes: 11, reverse: true }), { keys: ['c', 'b'], more: true });
+    same(await rig.list({ maxBytes: 2, keysOnly: true }), { keys: ['a', 'b'], more: true });
     same(await rig.list({ maxBytes: 21 }), { keys: ['a', 'b', 'c'], more: false });
   }),
 

@@ -67,6 +67,16 @@ export const logChecks = [
   ),
 
   check(
+    'log: with no history, writes still land and the floor is the head',
+    async (rig) => {
+      const head = await rig.write(put('k'));
+      same(await historyLost(rig.store.changes(rig.start)), { floor: head, head });
+      same(await rig.store.changes(head), []);
+    },
+    { history: 0 },
+  ),
+
+  check(
     'log: no silent gap, so trimming by bytes raises the floor',
     async (rig) => {
       for (const key of numbered('k', 40)) await rig.put(key, 'v'.repeat(10_000));

@@ -10,7 +10,7 @@ export class ChangeLog {
   head: Revision;
   #floor: Revision;
   #bytes = 0;
-  /** By revision modulo `history`, so trimming moves nothing. */
+  /** Indexed by revision, so trimming moves nothing. It has one slot more than `history`, for the newcomer. */
   #ring: (Commit | undefined)[] = [];
   #origin: Revision;
 
@@ -29,11 +29,10 @@ export class ChangeLog {
   }
 
   append(commit: Commit): void {
-    if (this.head - this.#floor === this.history) this.#dropOldest();
     this.head = commit.revision;
     this.#ring[this.#slot(commit.revision)] = commit;
     this.#bytes += sizeOf(commit);
-    while (this.#bytes > this.historyBytes) this.#dropOldest();
+    while (this.head - this.#floor > this.history || this.#bytes > this.historyBytes) this.#dropOldest();
   }
 
   page(after: Revision): Commit[] {
@@ -61,7 +60,7 @@ export class ChangeLog {
   }
 
   #slot(revision: Revision): number {
-    return (revision - this.#origin - 1) % this.history;
+    return (revision - this.#origin - 1) % (this.history + 1);
   }
 }
 

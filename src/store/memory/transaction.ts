@@ -148,7 +148,7 @@ export class Transaction {
     const entries: Entry[] = [];
     let more = false;
     for (const found of this.state.scan(op, op.reverse)) {
-      more = entries.length >= limit || bytesLeft <= 0;
+      more = entries.length >= limit || (entries.length > 0 && bytesLeft <= 0);
       if (more) break;
       const entry = op.keysOnly ? { ...found, value: EMPTY } : found;
       entries.push(entry);
