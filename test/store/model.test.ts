@@ -1,0 +1,166 @@
+import assert from 'node:assert/strict';
+import fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { conformanceChecks } from '../../src/store/conformance/index.js';
+import { START_MS } from '../../src/store/conformance/rig.js';
+import { ALL_KEYS, ALL_LEASES, grant, numbered, put, same } from '../../src/store/conformance/terms.js';
+import { HistoryLost, StoreError } from '../../src/store/errors.js';
+import { MAX_CLOCK_STEP_MS, SWEEP_BATCH } from '../../src/store/limits.js';
+import { openStore, storeKinds } from '../support/stores.js';
+import { Model, Refusal } from './model.js';
+import { dataCall, grantCall, script, withRevisions } from './model-calls.js';
+
+// For a longer search: MODEL_SEED=7 MODEL_RUNS=5000 npx vitest run test/store/model --testTimeout 0
+const settings = {
+  seed: Number(process.env.MODEL_SEED ?? 1),
+  numRuns: Number(process.env.MODEL_RUNS ?? 100),
+};
+
+const READ_ALL = [
+  { method: 'transact', args: [{ ops: [{ op: 'range', ...ALL_KEYS }] }] },
+  { method: 'listLeases', args: [ALL_LEASES] },
+];
+
+/** An empty store and an empty model, on one wall clock. */
+async function withPair(open, history, body) {
+  const wall = { nowMs: START_MS };
+  const options = { history, now: () => wall.nowMs };
+  const store = await open(options);
+  try {
+    await body({ store, wall, model: new Model((await store.step()).epoch, options) });
+  } finally {
+    await store.close();
+  }
+}
+
+async function outcome(call) {
+  try {
+    return { answer: await call() };
+  } catch (error) {
+    if (error instanceof Refusal) return { codes: error.codes, bounds: error.bounds };
+    if (error instanceof HistoryLost)
+      return { codes: [error.code], bounds: { floor: error.floor, head: error.head } };
+    if (error instanceof StoreError) return { codes: [error.code] };
+    throw error;
+  }
+}
+
+/** Makes one call of both. They must agree, except where the contract leaves the store a choice. */
+async function agree({ store, model, wall }, call, blur = (data) => data) {
+  const { method } = call;
+  const args = withRevisions(call.args, model.head);
+  const actual = await outcome(() => store[method](...args));
+  if (method === 'beginEpoch') {
+    const { revision } = actual.answer;
+    assert.ok(
+      revision > Math.max(args[0], model.step().revision, wall.nowMs * 1000 - 1),
+      'the revision jumps',
+    );
+    return same(actual.answer, model.beginEpochAt(revision));
+  }
+  const expected = await outcome(() => model[method](...args));
+  if (expected.codes?.includes(actual.codes?.[0])) expected.codes = actual.codes;
+  const dueMs = actual.answer?.nextDueMs;
+  if (dueMs > 0 && dueMs < expected.answer?.nextDueMs) expected.answer.nextDueMs = dueMs;
+  same(blur(actual), blur(expected));
+}
+
+const followsModel = (open) =>
+  fc.asyncProperty(fc.constantFrom(1000, 3), script, (history, moves) =>
+    withPair(open, history, async (pair) => {
+      for (const { jumpMs, call } of moves) {
+        const cursor = pair.model.head;
+        pair.wall.nowMs += jumpMs;
+        await agree(pair, call);
+        await agree(pair, { method: 'changes', args: [cursor] });
+      }
+      await agree(pair, { method: 'changes', args: [pair.model.epoch] });
+      for (const call of READ_ALL) await agree(pair, call);
+    }),
+  );
+
+/** A lease that is soon overdue and takes up a whole sweep, out of the reach of random calls. */
+const blockerKeys = numbered('\xff'.repeat(5), SWEEP_BATCH).map((key) => put(key, '', { lease: '~' }));
+const BLOCK_SWEEP = { ops: [grant('~', 1), ...blockerKeys] };
+
+/** The model has no backlog, so it ends leases in another order: only the new revisions may differ. */
+const hidesBacklog = (open) =>
+  fc.asyncProperty(fc.array(fc.oneof(grantCall, dataCall), { minLength: 6 }), dataCall, (setUp, lateCall) =>
+    withPair(open, 1000, async (pair) => {
+      for (const call of setUp) await agree(pair, call);
+      await pair.store.transact(BLOCK_SWEEP);
+      const { revision } = pair.model.transact(BLOCK_SWEEP);
+      const blur = (data) =>
+        JSON.parse(JSON.stringify(data), (_, value) => {
+          if (typeof value === 'string')
+            return value.replace(/\d{16}$/, (digits) => (digits > revision ? 'new' : digits));
+          return typeof value === 'number' && value > revision ? 'new' : value;
+        });
+      pair.wall.nowMs += MAX_CLOCK_STEP_MS;
+      for (const call of [lateCall, ...READ_ALL]) await agree(pair, call, blur);
+    }),
+  );
+
+describe.each(storeKinds)('the %s store', (kind) => {
+  const open = (options) => openStore(kind, options);
+
+  test('gives the answers, errors and log of the model', () => fc.assert(followsModel(open), settings));
+
+  test('answers behind a backlog as if every overdue lease had ended', () =>
+    fc.assert(hidesBacklog(open), settings));
+});
+
+/** Each gives methods that replace those of a sound store. */
+const FAULTS = {
+  'a renewal that renews nothing': (store) => ({
+    async renew(ids) {
+      const found = await Promise.all(ids.map((id) => store.getLease(id)));
+      return { ...(await store.renew([])), ttlsMs: found.map(({ lease }) => lease?.ttlMs ?? 0) };
+    },
+  }),
+  'a plain put that takes a key off its lease': (store) => ({
+    transact: (txn) =>
+      store.transact({ ...txn, ops: txn.ops.map((op) => (op.op === 'put' ? { lease: null, ...op } : op)) }),
+  }),
+  'a failed transaction that keeps its first write': (store) => ({
+    transact: (txn) =>
+      store.transact(txn).catch(async (error) => {
+        await store.transact({ ops: txn.ops.slice(0, 1) });
+        throw error;
+      }),
+  }),
+  'a change that ignores ifRevision': (store) => ({
+    changeLease: (id, change) => store.changeLease(id, { ...change, ifRevision: undefined }),
+  }),
+  'a log that is silent about a gap': (store) => ({
+    changes: (after) => store.changes(after).catch(({ floor }) => store.changes(floor)),
+  }),
+  'a log that calls an expiry a revoke': (store) => ({
+    changes: async (after) =>
+      JSON.parse(JSON.stringify(await store.changes(after)).replaceAll('"expired"', '"revoked"')),
+  }),
+};
+
+describe.each(Object.entries(FAULTS))('%s', (_, fault) => {
+  async function open(options) {
+    const store = await openStore('memory', options);
+    const faulty = fault(store);
+    return new Proxy(store, { get: (_store, name) => faulty[name] ?? store[name]?.bind(store) });
+  }
+
+  test('is caught by the model', async () => {
+    const { errorInstance } = await fc.check(followsModel(open), {
+      seed: 1,
+      numRuns: 300,
+      endOnFailure: true,
+    });
+    expect(errorInstance).toBeInstanceOf(assert.AssertionError);
+  });
+
+  test('is caught by the conformance suite', async () => {
+    const runAll = async () => {
+      for (const { run } of conformanceChecks) await run(open);
+    };
+    await expect(runAll()).rejects.toBeInstanceOf(assert.AssertionError);
+  });
+});
