@@ -1,0 +1,172 @@
+import { isIP } from 'node:net';
+import { Redis } from 'ioredis';
+import { type Address, formatAddress, type Login } from './url.js';
+
+/** Redis answered with an error. Unlike ioredis's own, this one carries none of the command's arguments. */
+export class ErrorReply extends Error {}
+
+/** A fault that waiting will not cure: someone has to change a setting. */
+export class Misconfigured extends Error {}
+
+export interface ConnectionOptions {
+  login: Login;
+  database: number;
+  tls: boolean;
+  ca: string | undefined;
+  timeoutMs: number;
+}
+
+interface Pending {
+  dueTick: number;
+  reject(error: Error): void;
+}
+
+/** Deadlines count ticks, not time: a stalled event loop costs one tick, and so is not taken for silence. */
+const TICKS_PER_TIMEOUT = 8;
+
+/** One socket, which is never reopened. It sends each command at most once, and gives each a deadline. */
+export class Connection {
+  /** Resolves, with the reason, once no more commands are taken. */
+  readonly ended: Promise<Error>;
+  readonly #redis: Redis;
+  readonly #pending = new Set<Pending>();
+  readonly #tickMs: number;
+  readonly #ticker: NodeJS.Timeout;
+  #tick = 0;
+  #reason: Error | undefined;
+  #announceEnd: (reason: Error) => void = () => {};
+  #onDrained: (() => void) | undefined;
+
+  constructor(
+    readonly address: Address,
+    private readonly options: ConnectionOptions,
+  ) {
+    const { host, port } = address;
+    this.ended = new Promise((resolve) => {
+      this.#announceEnd = resolve;
+    });
+    this.#redis = new Redis({
+      host,
+      port,
+      tls: options.tls ? { ca: options.ca, servername: isIP(host) ? undefined : host } : undefined,
+      protocol: 2,
+      lazyConnect: true,
+      retryStrategy: null,
+      enableOfflineQueue: false,
+      autoResendUnfulfilledCommands: false,
+      enableReadyCheck: false,
+      disableClientInfo: true,
+      maintNotifications: 'disabled',
+      disconnectTimeout: 0,
+    });
+    this.#redis.on('error', (error) => this.close(this.#explain(error)));
+    this.#redis.on('close', () => this.close(new Error('the connection was closed')));
+    this.#tickMs = options.timeoutMs / TICKS_PER_TIMEOUT;
+    this.#ticker = setInterval(() => this.#checkDeadlines(), this.#tickMs).unref();
+  }
+
+  get isOpen(): boolean {
+    return this.#reason === undefined;
+  }
+
+  /** Connects and logs in. */
+  async open(): Promise<this> {
+    try {
+      await this.#track(this.#redis.connect(), 0);
+      await this.#logIn();
+      return this;
+    } catch (error) {
+      this.close();
+      throw error;
+    }
+  }
+
+  /**
+   * Rejects with `ErrorReply` if Redis says so, and with another error if no reply comes.
+   * `extraMs` lengthens the deadline of a command that blocks, or is large.
+   */
+  send<Reply>(command: string, args: (string | number | Buffer)[], extraMs = 0): Promise<Reply> {
+    if (this.#reason) return Promise.reject(this.#reason);
+    return this.#track(this.#redis.callBuffer(command, args) as Promise<Reply>, extraMs);
+  }
+
+  /** Takes no more commands, and closes once those in flight are answered or overdue. */
+  async drain(reason: Error): Promise<void> {
+    this.#end(reason);
+    if (this.#pending.size > 0) {
+      const earlier = this.#onDrained;
+      await new Promise<void>((resolve) => {
+        this.#onDrained = () => resolve(earlier?.());
+      });
+    }
+    this.close();
+  }
+
+  close(reason = new Error('the connection was closed')): void {
+    this.#end(reason);
+    clearInterval(this.#ticker);
+    for (const pending of this.#pending) pending.reject(reason);
+    this.#pending.clear();
+    this.#onDrained?.();
+    if (this.#redis.status !== 'end' && this.#redis.status !== 'close') this.#redis.disconnect();
+  }
+
+  #end(reason: Error): void {
+    this.#reason ??= reason;
+    this.#announceEnd(this.#reason);
+  }
+
+  #track<Reply>(reply: Promise<Reply>, extraMs: number): Promise<Reply> {
+    return new Promise((resolve, reject) => {
+      const pending = { dueTick: this.#tick + TICKS_PER_TIMEOUT + extraMs / this.#tickMs, reject };
+      this.#pending.add(pending);
+      const settle = () => {
+        this.#pending.delete(pending);
+        if (this.#pending.size === 0) this.#onDrained?.();
+      };
+      reply.then(
+        (value) => {
+          settle();
+          resolve(value);
+        },
+        (error: Error) => {
+          settle();
+          reject(error.name === 'ReplyError' ? new ErrorReply(error.message) : this.#explain(error));
+        },
+      );
+    });
+  }
+
+  /** Replies come in order, so only the oldest command can be to blame. */
+  #checkDeadlines(): void {
+    this.#tick++;
+    const [oldest] = this.#pending;
+    if (oldest && this.#tick > oldest.dueTick)
+      this.close(new Error(`no answer within ${this.options.timeoutMs} ms`));
+  }
+
+  async #logIn(): Promise<void> {
+    const { login, database } = this.options;
+    const where = `Redis at ${formatAddress(this.address)}`;
+    try {
+      if (login.username) await this.send('auth', [login.username, login.password ?? '']);
+      else if (login.password) await this.send('auth', [login.password]);
+    } catch (error) {
+      if (!(error instanceof ErrorReply) || /max number of clients/.test(error.message)) throw error;
+      // A password that Redis does not ask for yet is harmless, and lets gateways be given theirs first.
+      if (!/without any password configured/.test(error.message)) {
+        throw new Misconfigured(`${where} refused the user name or password`);
+      }
+    }
+    if (database === 0) return;
+    await this.send('select', [database]).catch((error: Error) => {
+      if (!/^(ERR|NOPERM|NOAUTH) (?!max number)/.test(error.message)) throw error;
+      throw new Misconfigured(`${where} refused database ${database}: ${error.message}`);
+    });
+  }
+
+  #explain({ code = '', message }: NodeJS.ErrnoException): Error {
+    if (!/CERT|LEAF_SIGNATURE/.test(code)) return new Error(message.trim() || code);
+    return new Misconfigured(`TLS with Redis at ${formatAddress(this.address)} failed: ${message.trim()}`);
+  }
+}

@@ -1,0 +1,67 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Commit, Revision } from '../contract.js';
+import { LOG_PAGE_BYTES, LOG_PAGE_COMMITS } from '../limits.js';
+import type { Link } from './link.js';
+import { parseJson, type RawCommit, toCommit } from './replies.js';
+
+export interface LogPage {
+  commits: Commit[];
+  head: Revision;
+}
+
+type StreamEntry = [id: Buffer, fields: [name: Buffer, commit: Buffer]];
+
+const FOLLOW_WAIT_MS = 1000;
+/** Keeps a caller from spinning while only the blocking read fails. */
+const RETRY_MS = 50;
+
+/**
+ * Tails the log with XREAD, which wakes at once but skips trimmed or flushed entries without a word.
+ * So only an unbroken run from the cursor is believed; all else goes to the script, which knows the floor.
+ */
+export class Follower {
+  /** The cursor at which the last page caught up. Further back, XREAD could bring far more than a page. */
+  #caughtUpAt: Revision | undefined;
+
+  constructor(
+    private readonly link: Link,
+    private readonly key: string,
+    private readonly readPage: (after: Revision) => Promise<LogPage>,
+  ) {}
+
+  async follow(after: Revision): Promise<Commit[]> {
+    if (after !== this.#caughtUpAt) {
+      const commits = await this.#page(after);
+      if (commits.length > 0) return commits;
+    }
+    const commits = await this.#wait(after).catch(() => sleep(RETRY_MS, []));
+    return commits.length > 0 ? commits : this.#page(after);
+  }
+
+  async #page(after: Revision): Promise<Commit[]> {
+    this.#caughtUpAt = undefined;
+    const { commits, head } = await this.readPage(after);
+    this.#caughtUpAt = head;
+    return commits;
+  }
+
+  async #wait(after: Revision): Promise<Commit[]> {
+    const connection = await this.link.side('follow');
+    const cursor = `${after}-${Number.MAX_SAFE_INTEGER}`;
+    const args = ['COUNT', LOG_PAGE_COMMITS, 'BLOCK', FOLLOW_WAIT_MS, 'STREAMS', this.key, cursor];
+    const reply = await connection.send<[[key: Buffer, StreamEntry[]]] | null>('xread', args, FOLLOW_WAIT_MS);
+
+    const commits: Commit[] = [];
+    let bytes = 0;
+    for (const [, [, json]] of reply?.[0][1] ?? []) {
+      const commit = toCommit(parseJson<RawCommit>(json));
+      if (commit.revision !== after + commits.length + 1) break;
+      commits.push(commit);
+      bytes += json.length;
+      if (bytes >= LOG_PAGE_BYTES) break;
+    }
+    const full = bytes >= LOG_PAGE_BYTES || commits.length === LOG_PAGE_COMMITS;
+    this.#caughtUpAt = full ? undefined : after + commits.length;
+    return commits;
+  }
+}

@@ -1,0 +1,133 @@
+import type { Bytes } from '../bytes.js';
+import type { Change, Commit, EndCause, Entry, Lease, LiveLease, OpResult, Revision } from '../contract.js';
+import {
+  HistoryLost,
+  keyNotFound,
+  leaseChanged,
+  leaseExists,
+  leaseFull,
+  leaseNotFound,
+  StoreError,
+  tooManyDeletes,
+} from '../errors.js';
+import { MAX_DELETED_KEYS, MAX_KEYS_PER_LEASE } from '../limits.js';
+
+/** What the script says to one call. With `refused`, the result is a detail of the refusal. */
+export type Answer<Result = unknown> = [
+  revision: Revision,
+  epoch: Revision,
+  result: Result,
+  refused?: string,
+];
+
+type RawEntry = [
+  key: Bytes,
+  created: Revision,
+  modified: Revision,
+  version: number,
+  size: number,
+  lease: string,
+  value: Bytes,
+];
+type RawLease = [id: string, ttlMs: number, revision: Revision, meta: Bytes];
+export type RawLiveLease = [...RawLease, remainingMs: number];
+export type RawTxnResult = ['txn', succeeded: boolean, results: RawResult[]];
+export type RawCommit = [revision: Revision, timeMs: number, changes: RawChange[]];
+
+type RawPut = ['put', entry: RawEntry, previous?: RawEntry];
+
+type RawResult =
+  | RawPut
+  | RawTxnResult
+  | ['delete', deleted: number, previous: RawEntry[]]
+  | ['range', entries: RawEntry[], more: boolean, count?: number]
+  | ['grant']
+  | ['renew'];
+
+type RawChange =
+  | RawPut
+  | ['delete', previous: RawEntry, cause: 'deleted' | EndCause]
+  | ['granted' | 'changed', RawLease]
+  | ['ended', RawLease, cause: EndCause, lateMs: number];
+
+/** cjson passes high bytes through untouched, so Latin-1 carries byte strings both ways. */
+export function parseJson<T>(reply: Buffer): T {
+  return JSON.parse(reply.toString('latin1')) as T;
+}
+
+export function toRefusal([head, , result, refused]: Answer): StoreError {
+  const detail = String(result);
+  switch (refused) {
+    case 'lease_not_found':
+      return leaseNotFound(detail);
+    case 'lease_exists':
+      return leaseExists(detail);
+    case 'lease_full':
+      return leaseFull(detail, MAX_KEYS_PER_LEASE);
+    case 'revision_mismatch':
+      return leaseChanged(detail);
+    case 'key_not_found':
+      return keyNotFound();
+    case 'too_many_deletes':
+      return tooManyDeletes(MAX_DELETED_KEYS);
+    case 'history_lost':
+      return new HistoryLost(Number(detail), head);
+    case 'store_full':
+      return new StoreError('store_full', 'Redis has reached its maxmemory, and takes no more data');
+    default:
+      return new StoreError('outcome_unknown', `the call failed inside Redis: ${detail}`);
+  }
+}
+
+export function toResult(raw: RawResult): OpResult {
+  switch (raw[0]) {
+    case 'put':
+      return raw[2]
+        ? { op: 'put', entry: toEntry(raw[1]), previous: toEntry(raw[2]) }
+        : { op: 'put', entry: toEntry(raw[1]) };
+    case 'delete':
+      return { op: 'delete', deleted: raw[1], previous: raw[2].map(toEntry) };
+    case 'range': {
+      const [, rawEntries, more, count] = raw;
+      const entries = rawEntries.map(toEntry);
+      return count === undefined ? { op: 'range', entries, more } : { op: 'range', entries, more, count };
+    }
+    case 'txn':
+      return { op: 'txn', succeeded: raw[1], results: raw[2].map(toResult) };
+    default:
+      return { op: raw[0] };
+  }
+}
+
+export function toCommit([revision, timeMs, changes]: RawCommit): Commit {
+  return { revision, timeMs, changes: changes.map(toChange) };
+}
+
+export function toLiveLease([id, ttlMs, revision, meta, remainingMs]: RawLiveLease): LiveLease {
+  return { id, ttlMs, meta, revision, remainingMs };
+}
+
+function toChange(raw: RawChange): Change {
+  switch (raw[0]) {
+    case 'put':
+      return raw[2]
+        ? { type: 'put', entry: toEntry(raw[1]), previous: toEntry(raw[2]) }
+        : { type: 'put', entry: toEntry(raw[1]) };
+    case 'delete':
+      return { type: 'delete', previous: toEntry(raw[1]), cause: raw[2] };
+    case 'ended':
+      return { type: 'ended', lease: toLease(raw[1]), cause: raw[2], lateMs: raw[3] };
+    default:
+      return { type: raw[0], lease: toLease(raw[1]) };
+  }
+}
+
+function toLease([id, ttlMs, revision, meta]: RawLease): Lease {
+  return { id, ttlMs, meta, revision };
+}
+
+function toEntry([key, createRevision, modRevision, version, , lease, value]: RawEntry): Entry {
+  const entry: Entry = { key, value, createRevision, modRevision, version };
+  if (lease) entry.lease = lease;
+  return entry;
+}

@@ -1,0 +1,88 @@
+import { createHash } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import {
+  LOG_PAGE_BYTES,
+  LOG_PAGE_COMMITS,
+  MAX_CLOCK_STEP_MS,
+  MAX_DELETED_KEYS,
+  MAX_KEYS_PER_LEASE,
+  MAX_RANGE_BYTES,
+  MAX_RANGE_KEYS,
+  SWEEP_BATCH,
+} from '../limits.js';
+
+/** The stored format that docs/redis.md describes. A gateway refuses a newer one. */
+export const FORMAT = 1;
+
+/** Each file may use what the files before it define. */
+const FILES = [
+  'common',
+  'meta',
+  'log',
+  'keys',
+  'leases',
+  'sweep',
+  'conditions',
+  'plan',
+  'apply',
+  'calls',
+  'main',
+];
+
+const CONSTANTS = {
+  FORMAT,
+  LOG_PAGE_BYTES,
+  LOG_PAGE_COMMITS,
+  MAX_CLOCK_STEP_MS,
+  MAX_DELETED_KEYS,
+  MAX_KEYS_PER_LEASE,
+  MAX_RANGE_BYTES,
+  MAX_RANGE_KEYS,
+  SWEEP_BATCH,
+};
+
+/** Every command that the store sends or its script calls, apart from WAIT. */
+export const COMMANDS = [
+  ...['eval', 'evalsha', 'info', 'time', 'unlink'],
+  ...['hdel', 'hexists', 'hget', 'hlen', 'hmget', 'hset'],
+  ...['xadd', 'xrange', 'xread', 'xtrim'],
+  ...['zadd', 'zcount', 'zlexcount', 'zmscore', 'zrange', 'zrangebylex', 'zrangebyscore', 'zrem'],
+  ...['zrevrangebylex', 'zscore'],
+];
+
+export interface Script {
+  source: string;
+  sha: string;
+}
+
+const readLua = (name: string) => readFileSync(new URL(`lua/${name}.lua`, import.meta.url), 'utf8');
+
+const body = [
+  ...Object.entries(CONSTANTS).map(([name, value]) => `local ${name} = ${value}`),
+  ...FILES.map(readLua),
+].join('\n');
+
+function withShebang(shebang: string): Script {
+  const source = `${shebang}\n${body}`;
+  return { source, sha: createHash('sha1').update(source).digest('hex') };
+}
+
+/** A full Redis refuses this variant before it runs. */
+export const STEP_IF_ROOM = withShebang('#!lua');
+export const STEP = withShebang('#!lua flags=allow-oom');
+export const INSPECT = readLua('inspect');
+
+export interface Keys {
+  /** In the order that common.lua takes them. */
+  all: string[];
+  log: string;
+}
+
+/** The braces are a hash tag: they keep every key in one Cluster slot. */
+export function keysFor(prefix: string): Keys {
+  if (!/^[\w.:/-]{1,100}$/.test(prefix)) {
+    throw new Error('the Redis prefix must be 1 to 100 letters, digits or any of _ . : / -');
+  }
+  const names = ['meta', 'leases', 'deadlines', 'lease-index', 'attachments', 'values', 'key-index', 'log'];
+  return { all: names.map((name) => `{${prefix}}:${name}`), log: `{${prefix}}:log` };
+}

@@ -1,0 +1,92 @@
+import type { Revision, StoreOptions } from '../contract.js';
+import { StoreError } from '../errors.js';
+import { DEFAULT_HISTORY, DEFAULT_HISTORY_BYTES } from '../limits.js';
+import { type Connection, ErrorReply } from './connection.js';
+import { type Link, unavailable } from './link.js';
+import { type Answer, parseJson } from './replies.js';
+import { type Keys, STEP, STEP_IF_ROOM } from './script.js';
+
+/** Replies with which Redis turns a script away unrun. After the first kind, this server is the wrong one. */
+const WRONG_SERVER = /^(READONLY|MASTERDOWN|MOVED|REDIRECT|CLUSTERDOWN|NOAUTH|NOPERM|NEWERFORMAT) /;
+const NOT_NOW = /^(LOADING|BUSY|NOREPLICAS|MISCONF|TRYAGAIN|ASK|OOM) /;
+
+/** A large request gets a later deadline: a millisecond for this many bytes. */
+const BYTES_PER_EXTRA_MS = 4096;
+
+/** Runs batches of calls through the script, each batch at most once. */
+export class Stepper {
+  /** Every step carries this, so that a server which has lost history finds out. */
+  #seen: Revision = 0;
+  readonly #settings: string;
+  readonly #now: (() => number) | undefined;
+
+  constructor(
+    private readonly link: Link,
+    private readonly keys: Keys,
+    { history = DEFAULT_HISTORY, historyBytes = DEFAULT_HISTORY_BYTES, now }: StoreOptions,
+  ) {
+    this.#settings = `"history":${history},"historyBytes":${historyBytes}`;
+    this.#now = now;
+  }
+
+  saw(revision: Revision): void {
+    if (revision > this.#seen) this.#seen = revision;
+  }
+
+  /**
+   * Resolves with an answer for each of `calls`, which is JSON. Rejects with `store_unavailable` if
+   * none of them ran, and otherwise with `outcome_unknown`.
+   */
+  async run(connection: Connection, calls: string, mayAdd: boolean): Promise<Answer[]> {
+    let script = mayAdd ? STEP_IF_ROOM : STEP;
+    let loaded = true;
+    for (;;) {
+      if (!connection.isOpen) throw unavailable(await connection.ended);
+      const request = this.#request(calls, mayAdd && script === STEP);
+      const args = [loaded ? script.sha : script.source, this.keys.all.length, ...this.keys.all, request];
+      try {
+        const extraMs = request.length / BYTES_PER_EXTRA_MS;
+        return this.#read(await connection.send<Buffer[]>(loaded ? 'evalsha' : 'eval', args, extraMs));
+      } catch (error) {
+        const refusal = refusalIn(error as Error);
+        if (loaded && refusal.startsWith('NOSCRIPT ')) loaded = false;
+        // Again, for the sake of the calls that add nothing; the script itself refuses the others.
+        else if (script === STEP_IF_ROOM && refusal.startsWith('OOM ')) script = STEP;
+        else throw this.#failure(connection, error as Error, refusal);
+      }
+    }
+  }
+
+  #request(calls: string, full: boolean): Buffer {
+    const wall = this.#now ? `"wall":${Math.floor(this.#now() * 1000)},` : '';
+    return Buffer.from(
+      `{${this.#settings},"seen":${this.#seen},"full":${full},${wall}"calls":[${calls}]}`,
+      'latin1',
+    );
+  }
+
+  #read(pages: Buffer[]): Answer[] {
+    const answers = ([] as Answer[]).concat(...pages.map(parseJson<Answer[]>));
+    this.saw(answers.at(-1)?.[0] ?? 0);
+    return answers;
+  }
+
+  #failure(connection: Connection, error: Error, refusal: string): StoreError {
+    if (WRONG_SERVER.test(refusal)) this.link.leave(connection, error);
+    else if (!NOT_NOW.test(refusal)) {
+      return new StoreError(
+        'outcome_unknown',
+        `Redis did not confirm the write, which may still land: ${error.message}`,
+        {
+          cause: error,
+        },
+      );
+    }
+    return unavailable(error);
+  }
+}
+
+/** Redis's reply, unless it came from inside the script, which had then begun. */
+function refusalIn(error: Error): string {
+  return error instanceof ErrorReply && !error.message.includes('user_script') ? error.message : '';
+}
