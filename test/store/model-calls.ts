@@ -42,7 +42,7 @@ const condition = fc.oneof(
   shape({ field: fc.constant('intact'), forMs: ttlMs }),
 );
 
-const grant = op('grant', { id, ttlMs, meta: bytes });
+const grant = (ttl) => op('grant', { id, ttlMs: ttl, meta: bytes });
 const putOptions = { value: bytes, mustExist: seldom, appendRevision: seldom, withPrevious: flag };
 const rangeOptions = {
   limit: fc.nat(3),
@@ -56,7 +56,7 @@ const plainOp = weighted(
   [2, op('put', { key, lease: fc.option(id) }, putOptions)],
   [2, onSpan(op('delete', {}, { withPrevious: flag }))],
   [4, onSpan(op('range', {}, rangeOptions))],
-  [1, grant],
+  [1, grant(ttlMs)],
   [1, op('renew', { id })],
 );
 
@@ -66,9 +66,10 @@ function txn(depth) {
   return shape({ ops }, { when: list(condition, 2), otherwise: ops });
 }
 
-const leaseWithKeys = fc.tuple(grant, list(key, 3)).map(([granted, keys]) => ({
-  ops: [granted, ...keys.map((name) => ({ op: 'put', key: name, lease: granted.id }))],
-}));
+const leaseWithKeys = (ttl) =>
+  fc.tuple(grant(ttl), list(key, 3)).map(([granted, keys]) => ({
+    ops: [granted, ...keys.map((name) => ({ op: 'put', key: name, lease: granted.id }))],
+  }));
 
 const call = (method, ...args) => shape({ method: fc.constant(method), args: fc.tuple(...args) });
 const leaseQuery = shape({
@@ -77,12 +78,10 @@ const leaseQuery = shape({
   limit: fc.nat(3),
 });
 
-export const grantCall = call('transact', leaseWithKeys);
-
 /** The calls that can meet a lease or a key. */
-export const dataCall = weighted(
+const dataCall = weighted(
   [12, call('transact', txn(3))],
-  [4, grantCall],
+  [4, call('transact', leaseWithKeys(ttlMs))],
   [2, call('renew', list(id, 4))],
   [1, call('changeLease', id, shape({ ttlMs }, { meta: bytes }))],
   [1, call('changeLease', id, shape({ meta: bytes }, { ifRevision: revision }))],
@@ -101,3 +100,22 @@ const jumpMs = fc.constantFrom(0, 0, 0, 0, 0, 1, 49, 50, 50, 100, 101, 60_000, -
 
 /** Calls, each made after a move of the wall clock. */
 export const script = fc.array(shape({ jumpMs, call: anyCall }), { maxLength: 60, size: 'max' });
+
+/** Calls that leave keys on leases of 50 ms, among others that last. */
+export const crowding = fc.array(
+  call(
+    'transact',
+    weighted(
+      [2, leaseWithKeys(fc.constantFrom(50, 50, 1000))],
+      [1, shape({ ops: list(op('put', { key, lease: fc.option(id) }), 1) })],
+    ),
+  ),
+  { minLength: 6 },
+);
+
+/** Often a single test or operation, since a wide call meets every lease one way or another. */
+export const lateCall = fc.oneof(
+  call('transact', shape({ when: fc.tuple(condition), ops: fc.constant([]) })),
+  call('transact', shape({ ops: fc.array(plainOp, { minLength: 1, maxLength: 2 }) })),
+  dataCall,
+);

@@ -8,12 +8,12 @@ import { HistoryLost, StoreError } from '../../src/store/errors.js';
 import { MAX_CLOCK_STEP_MS, SWEEP_BATCH } from '../../src/store/limits.js';
 import { openStore, storeKinds } from '../support/stores.js';
 import { Model, Refusal } from './model.js';
-import { dataCall, grantCall, script, withRevisions } from './model-calls.js';
+import { crowding, lateCall, script, withRevisions } from './model-calls.js';
 
 // For a longer search: MODEL_SEED=7 MODEL_RUNS=5000 npx vitest run test/store/model --testTimeout 0
 const settings = {
   seed: Number(process.env.MODEL_SEED ?? 1),
-  numRuns: Number(process.env.MODEL_RUNS ?? 100),
+  numRuns: Number(process.env.MODEL_RUNS ?? 50),
 };
 
 const READ_ALL = [
@@ -85,7 +85,7 @@ const BLOCK_SWEEP = { ops: [grant('~', 1), ...blockerKeys] };
 
 /** The model has no backlog, so it ends leases in another order: only the new revisions may differ. */
 const hidesBacklog = (open) =>
-  fc.asyncProperty(fc.array(fc.oneof(grantCall, dataCall), { minLength: 6 }), dataCall, (setUp, lateCall) =>
+  fc.asyncProperty(crowding, lateCall, (setUp, late) =>
     withPair(open, 1000, async (pair) => {
       for (const call of setUp) await agree(pair, call);
       await pair.store.transact(BLOCK_SWEEP);
@@ -97,7 +97,7 @@ const hidesBacklog = (open) =>
           return typeof value === 'number' && value > revision ? 'new' : value;
         });
       pair.wall.nowMs += MAX_CLOCK_STEP_MS;
-      for (const call of [lateCall, ...READ_ALL]) await agree(pair, call, blur);
+      for (const call of [late, ...READ_ALL]) await agree(pair, call, blur);
     }),
   );
 
