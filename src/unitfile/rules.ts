@@ -22,8 +22,8 @@ export interface Rules {
   warnings: string[];
 }
 
-/** Values in one unit's `[X-Fleet]` section. The scheduler weighs each against many machines. */
-export const MAX_RULES = 256;
+/** The size of a unit's `[X-Fleet]` section, which each of its placements carries. */
+export const MAX_RULES_BYTES = 4096;
 
 const SECTION = 'X-Fleet';
 
@@ -64,13 +64,11 @@ export function parseRules(unitName: string, options: readonly UnitOption[]): Ru
     memoryBytes: 0,
     warnings: [],
   };
-  let count = 0;
   for (const option of options) {
-    if (option.section === SECTION) count += readOption(rules, option, name);
+    if (option.section === SECTION) readOption(rules, option, name);
     else if (option.section.trim().toLowerCase() === SECTION.toLowerCase()) {
       rules.warnings.push(`[${option.section}] ${option.name} is ignored: the section is spelt [${SECTION}]`);
     }
-    if (count > MAX_RULES) refuse(`[${SECTION}] holds at most ${MAX_RULES} values`);
   }
   if (rules.machineOf.includes(name))
     rules.warnings.push('MachineOf names the unit itself, so it is never placed');
@@ -78,8 +76,24 @@ export function parseRules(unitName: string, options: readonly UnitOption[]): Ru
   return rules;
 }
 
-/** Returns the number of values read. */
-function readOption(rules: Rules, { name, value }: UnitOption, unitName: string): number {
+/** The `[X-Fleet]` section alone, one `Name=value` a line. A unit's rules change only when this does. */
+export function ruleTextOf(options: readonly UnitOption[]): string {
+  return options
+    .filter(({ section }) => section === SECTION)
+    .map(({ name, value }) => `${name}=${joinContinuations(value)}`)
+    .join('\n');
+}
+
+/** Reads back what `ruleTextOf` gave. */
+export function parseRuleText(unitName: string, text: string): Rules {
+  const options = (text === '' ? [] : text.split('\n')).map((line) => {
+    const equals = line.indexOf('=');
+    return { section: SECTION, name: line.slice(0, equals), value: line.slice(equals + 1) };
+  });
+  return parseRules(unitName, options);
+}
+
+function readOption(rules: Rules, { name, value }: UnitOption, unitName: string): void {
   const key = OLD_SPELLINGS.get(name) ?? name;
   const read = READERS.get(key);
   if (!read) {
@@ -87,16 +101,15 @@ function readOption(rules: Rules, { name, value }: UnitOption, unitName: string)
     rules.warnings.push(
       `[${SECTION}] ${name} is unknown and ignored${meant ? `; did you mean ${meant}?` : ''}`,
     );
-    return 0;
+    return;
   }
   try {
     const listed = splitList(joinContinuations(value)).map((item) => expandSpecifiers(item, unitName));
     const items = WORD_LISTS.includes(key) ? listed.flatMap((item) => item.split(/\s+/)) : listed;
     for (const item of items) read(rules, item || refuse('the value is empty'));
-    return items.length;
   } catch (error) {
     if (!(error instanceof UnitFileError)) throw error;
-    return refuse(`[${SECTION}] ${name}=${quote(value)}: ${error.message}`);
+    refuse(`[${SECTION}] ${name}=${quote(value)}: ${error.message}`);
   }
 }
 
