@@ -63,7 +63,7 @@ function apply.range(op)
   local bytesLeft = min(tonumber(op.maxBytes) or huge, MAX_RANGE_BYTES)
   local entries, more = {}, false
   scan(op, op.reverse, limit + 1, function(key, record)
-    more = #entries >= limit or bytesLeft <= 0
+    more = #entries >= limit or (#entries > 0 and bytesLeft <= 0)
     if more then return true end
     local valueBytes, valueAt = match(record, '^%d+,%d+,%d+,(%d+),"[^"]*",()')
     if op.keysOnly then record, valueBytes = string.sub(record, 1, valueAt - 1) .. '""', 0 end
