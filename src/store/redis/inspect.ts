@@ -1,15 +1,24 @@
 import { type Connection, ErrorReply, Misconfigured } from './connection.js';
 import { COMMANDS, FORMAT, INSPECT, type Keys } from './script.js';
-import { formatAddress } from './url.js';
+import { formatAddress, type Target } from './url.js';
+
+export interface Needs {
+  target: Target;
+  keys: Keys;
+  needsWait: boolean;
+}
 
 /** Rejects unless the server can keep the store's promises; resolves with whatever deserves a warning. */
-export async function inspect(connection: Connection, keys: Keys, needsWait: boolean): Promise<string[]> {
+export async function inspect(connection: Connection, { keys, target, needsWait }: Needs): Promise<string[]> {
   const where = `Redis at ${formatAddress(connection.address)}`;
   try {
     const info = String(await connection.send('info', []));
     const field = (name: string) => new RegExp(`^${name}:(.*)`, 'm').exec(info)?.[1];
     checkServer(field, where);
-    await checkData(connection, keys, needsWait ? [...COMMANDS, 'wait'] : COMMANDS, where);
+    if (field('cluster_enabled') === '1' && target.kind !== 'cluster') {
+      throw new Misconfigured(`${where} is part of a cluster: write redis+cluster://HOST:PORT`);
+    }
+    await checkData(connection, keys, needsWait ? [...COMMANDS, 'wait 1 1'] : COMMANDS, where);
     return warningsOf(field, where);
   } catch (error) {
     if (!(error instanceof ErrorReply)) throw error;

@@ -1,19 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { StoreError } from '../errors.js';
 import { Connection, type ConnectionOptions, Misconfigured } from './connection.js';
-import { inspect } from './inspect.js';
+import { inspect, type Needs } from './inspect.js';
 import { Locator, type Sighting } from './locate.js';
-import type { Keys } from './script.js';
-import { formatAddress, type Target } from './url.js';
+import { formatAddress } from './url.js';
 
 export type Log = Record<'info' | 'warn' | 'error', (message: string) => void>;
 
-export interface LinkOptions {
-  target: Target;
-  keys: Keys;
+export interface LinkOptions extends Needs {
   ca: string | undefined;
   timeoutMs: number;
-  needsWait: boolean;
   log: Log | undefined;
   onFatal: ((error: Error) => void) | undefined;
 }
@@ -110,13 +106,13 @@ export class Link {
   }
 
   async #connect(): Promise<void> {
-    const { target, keys, needsWait, log } = this.options;
+    const { target, log } = this.options;
     const master = await this.#locator.locate();
     if (this.#closed) return;
     const connection = new Connection(master.address, this.#connectionOptions);
     this.#connecting = connection;
     try {
-      for (const warning of await inspect(await connection.open(), keys, needsWait)) {
+      for (const warning of await inspect(await connection.open(), this.options)) {
         if (!this.#warned.has(warning)) log?.warn(warning);
         this.#warned.add(warning);
       }

@@ -41,13 +41,35 @@ const CONSTANTS = {
   SWEEP_BATCH,
 };
 
-/** Every command that the store sends or its script calls, apart from WAIT. */
+/**
+ * A sample of each command that the store sends or its script calls, for the check of permissions.
+ * Each must be well formed: Redis 7.0 crashes when asked about a command that lacks its arguments.
+ */
 export const COMMANDS = [
-  ...['eval', 'evalsha', 'info', 'time', 'unlink'],
-  ...['hdel', 'hexists', 'hget', 'hlen', 'hmget', 'hset'],
-  ...['xadd', 'xrange', 'xread', 'xtrim'],
-  ...['zadd', 'zcount', 'zlexcount', 'zmscore', 'zrange', 'zrangebylex', 'zrangebyscore', 'zrem'],
-  ...['zrevrangebylex', 'zscore'],
+  'evalsha sha 0',
+  'info',
+  'time',
+  'unlink KEY',
+  'hdel KEY f',
+  'hexists KEY f',
+  'hget KEY f',
+  'hlen KEY',
+  'hmget KEY f',
+  'hset KEY f v',
+  'xadd KEY * f v',
+  'xrange KEY - +',
+  'xread STREAMS KEY 0',
+  'xtrim KEY MINID 0',
+  'zadd KEY 0 m',
+  'zcount KEY 0 0',
+  'zlexcount KEY - +',
+  'zmscore KEY m',
+  'zrange KEY 0 0',
+  'zrangebylex KEY - +',
+  'zrangebyscore KEY 0 0',
+  'zrem KEY m',
+  'zrevrangebylex KEY + -',
+  'zscore KEY m',
 ];
 
 export interface Script {

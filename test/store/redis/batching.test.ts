@@ -1,0 +1,91 @@
+import { expect, test } from 'vitest';
+import { startRedis } from '../../support/redis.js';
+import { ask, infoField } from '../../support/redis-admin.js';
+import { forThisTest, get, grant, openForThisTest, outcome, put } from '../../support/redis-store.js';
+
+async function setUp(options = {}) {
+  const redis = await forThisTest(startRedis());
+  return { redis, store: await openForThisTest(redis.url, { callTimeoutMs: 20_000, ...options }) };
+}
+
+const callsOf = async (redis, command) =>
+  Number(/calls=(\d+)/.exec((await infoField(redis, `cmdstat_${command}`)) ?? 'calls=0')[1]);
+
+const numbered = (prefix, count) => Array.from({ length: count }, (_, index) => `${prefix}${1e5 + index}`);
+
+test("one turn's renewals are one script call with one write, and each gets its own answer", async () => {
+  const { redis, store } = await setUp();
+  const ids = numbered('a', 50);
+  await Promise.all(ids.map((id, index) => grant(store, id, 60_000 + index)));
+  await ask(redis, 'config', 'resetstat');
+
+  const renewals = await Promise.all(ids.map((id) => store.renew(['gone', id])));
+  expect(renewals.map(({ ttlsMs }) => ttlsMs)).toEqual(ids.map((_, index) => [0, 60_000 + index]));
+  expect([await callsOf(redis, 'evalsha'), await callsOf(redis, 'zadd')]).toEqual([1, 1]);
+});
+
+test('a flood of calls is refused at a named bound, and holds up neither renewals nor steps', async () => {
+  const { store } = await setUp();
+  await grant(store, 'a');
+  let answered = 0;
+  const flood = Array.from({ length: 50_000 }, () => outcome(store.getLease('gone').then(() => answered++)));
+  await expect(store.getLease('gone')).rejects.toMatchObject({
+    code: 'store_unavailable',
+    message: expect.stringContaining('50000 calls'),
+  });
+  const [{ ttlsMs }] = await Promise.all([store.renew(['a']), store.step()]);
+  expect(ttlsMs).toEqual([60_000]);
+  expect(answered).toBeLessThan(1000);
+  await store.close();
+  expect(new Set(await Promise.all(flood))).toEqual(new Set(['ok', 'store_unavailable']));
+});
+
+test('large answers in one batch all arrive', async () => {
+  const { store } = await setUp();
+  const value = 'x'.repeat(1024 * 1024);
+  await put(store, 'big', value);
+  const entries = await Promise.all(Array.from({ length: 10 }, () => get(store, 'big')));
+  expect(entries.map((entry) => entry.value === value)).toEqual(Array(10).fill(true));
+});
+
+test('text that is not bytes is refused, and spoils nothing beside it', async () => {
+  const { store } = await setUp();
+  // Cut down to one byte, U+0122 would be a quote.
+  const calls = [
+    put(store, '\u0122'),
+    put(store, 'k', '\ud800'),
+    store.renew(['\u0122']),
+    put(store, 'k', '\\ud800'),
+  ];
+  expect(await Promise.all(calls.map(outcome))).toEqual(['TypeError', 'TypeError', 'TypeError', 'ok']);
+  expect(await get(store, 'k')).toMatchObject({ value: '\\ud800', version: 1 });
+});
+
+test('a call that fails inside the script leaves the log whole for the others', async () => {
+  const { store } = await setUp();
+  const { revision } = await store.step();
+  const calls = [put(store, 'a'), grant(store, 'bad', 'soon'), put(store, 'b')];
+  expect(await Promise.all(calls.map(outcome))).toEqual(['ok', 'outcome_unknown', 'ok']);
+  await put(store, 'c');
+  expect((await store.changes(revision)).map(({ changes }) => changes[0].entry.key)).toEqual(['a', 'b', 'c']);
+});
+
+test('under a backlog, counting a huge span ends the overdue leases without reading the span', async () => {
+  let timeMs = 2e12;
+  const { redis, store } = await setUp({ now: () => timeMs });
+  await store.transact({ ops: numbered('k', 10_500).map((key) => ({ op: 'put', key })) });
+  await store.transact({
+    ops: numbered('a', 300).flatMap((id) => [
+      { op: 'grant', id, ttlMs: 50, meta: '' },
+      { op: 'put', key: `k-${id}`, lease: id },
+    ]),
+  });
+  await ask(redis, 'config', 'resetstat');
+  timeMs += 50;
+  const { results } = await store.transact({
+    ops: [{ op: 'range', key: 'k', end: 'l', limit: 0, count: true }],
+  });
+  expect(results[0].count).toBe(10_500);
+  // One for each lease's keys, and one to see whether there is more.
+  expect(await callsOf(redis, 'zrangebylex')).toBe(301);
+});

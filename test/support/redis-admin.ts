@@ -1,0 +1,28 @@
+import { Redis } from 'ioredis';
+
+/** Sends one command to a test's server, as redis-cli would. `password` is for the default user. */
+export async function ask({ port, password }: { port: number; password?: string }, ...[command, ...args]) {
+  const redis = new Redis({
+    host: '127.0.0.1',
+    port,
+    password,
+    protocol: 2,
+    lazyConnect: true,
+    retryStrategy: null,
+    enableReadyCheck: false,
+    disableClientInfo: true,
+    commandTimeout: 10_000,
+  });
+  redis.on('error', () => {});
+  try {
+    await redis.connect();
+    return await redis.call(command, args);
+  } finally {
+    redis.disconnect();
+  }
+}
+
+/** One field of INFO. */
+export async function infoField(server, name: string) {
+  return new RegExp(`^${name}:(.*)`, 'm').exec(await ask(server, 'info', 'everything'))?.[1];
+}
