@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { until } from '../support/processes.js';
 import { startRedis } from '../support/redis.js';
-import { ask } from '../support/redis-admin.js';
+import { addDocumentedUser, ask } from '../support/redis-admin.js';
 import { forThisTest, get, grant, nextEpoch, openForThisTest, outcome, put } from '../support/redis-store.js';
 import { caughtUp, startCluster } from '../support/redis-topologies.js';
 
@@ -37,7 +37,8 @@ test('each prefix finds its own shard, and follows its slot to another', async (
 test('the store follows a failover, even from the only node that its URL names', async () => {
   const cluster = await forThisTest(startCluster());
   const { master, replica } = await cluster.shardOf('leasehold');
-  const store = await openForThisTest(`redis+cluster://127.0.0.1:${master.port}`);
+  await Promise.all([...cluster.masters, ...cluster.replicas].map(addDocumentedUser));
+  const store = await openForThisTest(`redis+cluster://leasehold:PASSWORD@127.0.0.1:${master.port}`);
   const { epoch } = await grant(store, 'a');
   await caughtUp(replica, master);
   master.process.signal('SIGSTOP');

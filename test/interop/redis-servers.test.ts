@@ -1,14 +1,10 @@
-import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { conformanceChecks } from '../../src/store/conformance/index.js';
 import { openRedisStore } from '../../src/store/redis/index.js';
 import { needProgram, needTool } from '../support/processes.js';
 import { startRedis } from '../support/redis.js';
-import { ask } from '../support/redis-admin.js';
+import { addDocumentedUser, ask } from '../support/redis-admin.js';
 import { forThisTest, grant, openForThisTest, outcome, put } from '../support/redis-store.js';
-
-const manual = readFileSync(new URL('../../docs/redis.md', import.meta.url), 'utf8');
-const documentedRule = /^ACL SETUSER [^`]*/m.exec(manual)[0].trim().split(/\s+/);
 
 describe.each([
   ['Redis 7', () => needProgram('redis-server')],
@@ -17,7 +13,7 @@ describe.each([
 ])('%s, as the documented ACL user', (_name, program) => {
   async function startLimited() {
     const redis = await startRedis([], program());
-    await ask(redis, ...documentedRule);
+    await addDocumentedUser(redis);
     return Object.assign(redis, { limitedUrl: `redis://leasehold:PASSWORD@127.0.0.1:${redis.port}` });
   }
 

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { Redis } from 'ioredis';
 
 /** Sends one command to a test's server, as redis-cli would. `password` is for the default user. */
@@ -25,4 +26,10 @@ export async function ask({ port, password }: { port: number; password?: string 
 /** One field of INFO. */
 export async function infoField(server, name: string) {
   return new RegExp(`^${name}:(.*)`, 'm').exec(await ask(server, 'info', 'everything'))?.[1];
+}
+
+/** Runs the ACL rule in docs/redis.md as written, which makes the login `leasehold:PASSWORD`. */
+export function addDocumentedUser(server) {
+  const manual = readFileSync(new URL('../../docs/redis.md', import.meta.url), 'utf8');
+  return ask(server, .../^ACL SETUSER [^`]*/m.exec(manual)[0].trim().split(/\s+/));
 }

@@ -1,7 +1,7 @@
 import type { LeaseId, Renewal } from '../contract.js';
 import { StoreError } from '../errors.js';
 import { unavailable } from './link.js';
-import { type Answer, toRefusal } from './replies.js';
+import { type Answer, type Answers, toRefusal } from './replies.js';
 
 const MiB = 1024 * 1024;
 
@@ -19,7 +19,7 @@ const MAX_QUEUED_MS = 10_000;
 /** What a call might do: that decides which script runs it, and what a lost reply means. */
 export type Effect = 'none' | 'changes' | 'adds';
 
-export type RunBatch = (calls: string, mayAdd: boolean) => Promise<Answer[]>;
+export type RunBatch = (calls: string, mayAdd: boolean) => Promise<Answers>;
 
 interface Call {
   json: string;
@@ -133,12 +133,8 @@ export class Batcher {
         parts.join(','),
         calls.some((call) => call.effect === 'adds'),
       );
-      for (const [index, answer] of answers.entries()) {
-        const call = calls[index];
-        if (!call) answerRenewals(renewals, answer as Answer<number[]>);
-        else if (answer[3]) call.reject(asSeenBy(call.effect, toRefusal(answer)));
-        else call.resolve(answer);
-      }
+      this.#answerCalls(calls, answers);
+      if (renewals.length > 0) answerRenewals(renewals, answers.at(-1) as Answer<number[]>);
     } catch (error) {
       const harmless = asSeenBy('none', error as Error);
       for (const call of calls) call.reject(call.effect === 'none' ? harmless : (error as Error));
@@ -146,6 +142,20 @@ export class Batcher {
     }
     this.#inFlight--;
     if (this.#calls.length + this.#renewals.length > 0) this.#schedule();
+  }
+
+  #answerCalls(calls: Call[], answers: Answers): void {
+    for (const [index, call] of calls.entries()) {
+      const answer = answers[index];
+      if (!answer) {
+        const putOff = calls.slice(index);
+        this.#calls.unshift(...putOff);
+        for (const { json } of putOff) this.#queuedBytes += json.length;
+        return;
+      }
+      if (answer[3]) call.reject(asSeenBy(call.effect, toRefusal(answer)));
+      else call.resolve(answer);
+    }
   }
 }
 

@@ -20,6 +20,9 @@ export type Answer<Result = unknown> = [
   refused?: string,
 ];
 
+/** Null is for a call that the script put off, unrun, because its step had done enough. */
+export type Answers = (Answer | null)[];
+
 type RawEntry = [
   key: Bytes,
   created: Revision,

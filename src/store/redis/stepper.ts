@@ -3,7 +3,7 @@ import { StoreError } from '../errors.js';
 import { DEFAULT_HISTORY, DEFAULT_HISTORY_BYTES } from '../limits.js';
 import { type Connection, ErrorReply } from './connection.js';
 import { type Link, unavailable } from './link.js';
-import { type Answer, parseJson } from './replies.js';
+import { type Answers, parseJson } from './replies.js';
 import { type Keys, STEP, STEP_IF_ROOM } from './script.js';
 
 /** Replies with which Redis turns a script away unrun. After the first kind, this server is the wrong one. */
@@ -37,7 +37,7 @@ export class Stepper {
    * Resolves with an answer for each of `calls`, which is JSON. Rejects with `store_unavailable` if
    * none of them ran, and otherwise with `outcome_unknown`.
    */
-  async run(connection: Connection, calls: string, mayAdd: boolean): Promise<Answer[]> {
+  async run(connection: Connection, calls: string, mayAdd: boolean): Promise<Answers> {
     let script = mayAdd ? STEP_IF_ROOM : STEP;
     let loaded = true;
     for (;;) {
@@ -46,7 +46,7 @@ export class Stepper {
       const args = [loaded ? script.sha : script.source, this.keys.all.length, ...this.keys.all, request];
       try {
         const extraMs = request.length / BYTES_PER_EXTRA_MS;
-        return this.#read(await connection.send<Buffer[]>(loaded ? 'evalsha' : 'eval', args, extraMs));
+        return this.#read(await connection.send<Buffer>(loaded ? 'evalsha' : 'eval', args, extraMs));
       } catch (error) {
         const refusal = refusalIn(error as Error);
         if (loaded && refusal.startsWith('NOSCRIPT ')) loaded = false;
@@ -65,9 +65,9 @@ export class Stepper {
     );
   }
 
-  #read(pages: Buffer[]): Answer[] {
-    const answers = ([] as Answer[]).concat(...pages.map(parseJson<Answer[]>));
-    this.saw(answers.at(-1)?.[0] ?? 0);
+  #read(reply: Buffer): Answers {
+    const answers = parseJson<Answers>(reply);
+    this.saw(answers.findLast(Boolean)?.[0] ?? 0);
     return answers;
   }
 

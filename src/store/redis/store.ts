@@ -20,6 +20,7 @@ import { Follower, type LogPage } from './follower.js';
 import type { Link } from './link.js';
 import {
   type Answer,
+  type Answers,
   type RawCommit,
   type RawLiveLease,
   type RawTxnResult,
@@ -158,7 +159,7 @@ export class RedisStore implements Store {
    * Waits even when the batch changed nothing. A retry that finds its own earlier write in place must
    * not report success while that write is still only on the master.
    */
-  async #runReplicated(calls: string, mayAdd: boolean): Promise<Answer[]> {
+  async #runReplicated(calls: string, mayAdd: boolean): Promise<Answers> {
     const { minReplicas, waitMs } = this.replication;
     const connection = await this.link.side('replicated');
     const answers = await this.#stepper.run(connection, calls, mayAdd);

@@ -40,12 +40,23 @@ test('a flood of calls is refused at a named bound, and holds up neither renewal
   expect(new Set(await Promise.all(flood))).toEqual(new Set(['ok', 'store_unavailable']));
 });
 
-test('large answers in one batch all arrive', async () => {
+test('costly calls take turns with renewals, and each runs once', async () => {
   const { store } = await setUp();
   const value = 'x'.repeat(1024 * 1024);
-  await put(store, 'big', value);
-  const entries = await Promise.all(Array.from({ length: 10 }, () => get(store, 'big')));
-  expect(entries.map((entry) => entry.value === value)).toEqual(Array(10).fill(true));
+  await Promise.all([grant(store, 'a'), put(store, 'big', value)]);
+  const answers = [];
+  const ops = [
+    { op: 'put', key: 'turn' },
+    { op: 'range', key: 'big' },
+  ];
+  const calls = Array.from({ length: 5 }, async () => answers.push((await store.transact({ ops })).results));
+  await store.renew(['a']);
+  expect(answers.length).toBeLessThan(2);
+
+  await Promise.all(calls);
+  expect(answers.map(([turn, big]) => [turn.entry.version, big.entries[0].value === value])).toEqual(
+    [1, 2, 3, 4, 5].map((version) => [version, true]),
+  );
 });
 
 test('text that is not bytes is refused, and spoils nothing beside it', async () => {

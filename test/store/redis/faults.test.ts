@@ -116,7 +116,7 @@ describe('no silent gap', () => {
 
 describe('an unknown outcome says so', () => {
   test.each(['cut', 'silence'])('a write whose reply is lost by a %s runs once', async (how) => {
-    const { proxy, store } = await setUpBehindProxy({ callTimeoutMs: 600 });
+    const { proxy, store } = await setUpBehindProxy({ callTimeoutMs: 1000 });
     const { epoch } = await grant(store, 'a');
     const lost = proxy.dropReplyTo(/once/, how);
     const calls = [put(store, 'once'), store.revoke('a'), get(store, 'k'), store.renew(['a']), store.step()];
@@ -131,7 +131,7 @@ describe('an unknown outcome says so', () => {
   });
 
   test('a write held up in the network may still land, and one refused meanwhile never does', async () => {
-    const { proxy, store } = await setUpBehindProxy({ callTimeoutMs: 600 });
+    const { proxy, store } = await setUpBehindProxy({ callTimeoutMs: 1000 });
     await put(store, 'warm');
     proxy.stall();
     expect(await outcome(put(store, 'late'))).toBe('outcome_unknown');
@@ -143,11 +143,11 @@ describe('an unknown outcome says so', () => {
   });
 
   test('a stalled event loop is not taken for silence', async () => {
-    const { store } = await setUp({ callTimeoutMs: 500 });
+    const { store } = await setUp({ callTimeoutMs: 1000 });
     await recovered(store);
     const write = outcome(put(store, 'k'));
     await new Promise(setImmediate);
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 700);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1300);
     expect(await write).toBe('ok');
   });
 

@@ -31,9 +31,12 @@ local function callEach(command, key, members)
   end
 end
 
+local recordsRead = 0
+
 -- Runs a command such as HMGET over any number of members, and returns one reply for each.
 local function readEach(command, key, members)
   if #members == 0 then return {} end
+  recordsRead = recordsRead + #members
   local replies = call(command, key, unpack(members, 1, min(CHUNK, #members)))
   for first = CHUNK + 1, #members, CHUNK do
     local chunk = call(command, key, unpack(members, first, min(first + CHUNK - 1, #members)))

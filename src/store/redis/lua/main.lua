@@ -2,28 +2,36 @@
 --
 -- request.calls  a list of [method, ...arguments]
 --
--- Returns pages of JSON, which together list one answer for each call: [revision, epoch, result], or
--- [revision, epoch, detail, code] for a refusal. There is one page unless results are large.
+-- Returns a JSON list with an answer for each call: [revision, epoch, result]; for a refusal,
+-- [revision, epoch, detail, code]; or null for a call that was put off, and must be sent again.
 
-local REPLY_PAGE_BYTES = 8 * 1024 * 1024
+-- Redis serves nobody else while a script runs, so costly calls do not share a step. Renewals always run.
+local STEP_BYTES = 1024 * 1024
+-- Reading a record takes about as long as handling this many bytes.
+local RECORD_BYTES = 128
 
 if not loadMeta() then return redis.error_reply('NEWERFORMAT the stored format is newer than this gateway') end
 sweep(SWEEP_BATCH, MAX_RESCORES)
 
-local pages, answers, bytes = {}, {}, 0
-for _, invocation in ipairs(request.calls) do
+local function answer(method, first, second)
   -- Even a call that fails unexpectedly must not keep the others' revisions from being saved.
-  local ok, result = pcall(calls[invocation[1]], invocation[2], invocation[3])
+  local ok, result = pcall(calls[method], first, second)
   if not ok then
     local refusal = type(result) == 'table' and result.refused and result
       or { refused = 'failed', detail = tostring(result) }
     result = quote(refusal.detail or '') .. ',"' .. refusal.refused .. '"'
   end
-  if bytes > REPLY_PAGE_BYTES then pages[#pages + 1], answers, bytes = array(answers), {}, 0 end
-  answers[#answers + 1], bytes = '[' .. headText .. ',' .. epochText .. ',' .. result .. ']', bytes + #result
+  return '[' .. headText .. ',' .. epochText .. ',' .. result .. ']'
 end
-pages[#pages + 1] = array(answers)
+
+local answers, answeredBytes, firstOffset = {}, 0, meta.logOffset
+recordsRead = 0
+for i, asked in ipairs(request.calls) do
+  local spent = answeredBytes + (meta.logOffset - firstOffset) + recordsRead * RECORD_BYTES
+  answers[i] = (spent < STEP_BYTES or asked[1] == 'renew') and answer(asked[1], asked[2], asked[3]) or 'null'
+  answeredBytes = answeredBytes + #answers[i]
+end
 
 trimLog()
 saveMeta()
-return pages
+return array(answers)
