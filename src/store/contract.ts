@@ -7,13 +7,20 @@ import type { Bytes } from './bytes.js';
  * Every call is atomic, and is part of a *step*. A step first advances the lease clock by the time
  * since the last step, clamped to [0, MAX_CLOCK_STEP_MS]; then ends one batch of overdue leases, in
  * order of deadline and then id, one revision each. If more are overdue, a call still ends each one
- * that it meets, or whose key it meets, before it looks. Calls reject with a `StoreError`.
+ * that it meets, or whose key it meets, before it looks. A lease is overdue from its deadline on.
+ * Calls reject with a `StoreError`.
  */
 export interface Store {
+  /** What to call it in status pages, such as `redis`. */
+  readonly kind?: string;
+
   /** A step and nothing else. It is a write, so success shows that the store takes writes. */
   step(): Promise<Status>;
 
-  /** Evaluates every condition and check, nested ones too, against the state before any write. */
+  /**
+   * Evaluates every condition and check, nested ones too, against the state before any write.
+   * One that changes nothing, such as a delete that finds no key, takes no revision.
+   */
   transact(txn: Txn): Promise<Header & TxnResult>;
 
   /** Moves each deadline to at least the lease's TTL from now. Not a change: it takes no revision. */
@@ -37,19 +44,19 @@ export interface Store {
    */
   changes(after: Revision): Promise<Commit[]>;
 
-  /** Like `changes`, but waits up to a second for the first commit. One caller at a time. */
+  /** Like `changes`, but waits up to a second for the first commit, and need not step. One caller at a time. */
   follow(after: Revision): Promise<Commit[]>;
 
   /** Declares history lost, as after a restore: the revision jumps beyond `past`, and the log empties. */
   beginEpoch(past: Revision): Promise<Header>;
 
-  /** Frees connections and ends a waiting `follow`. Later calls reject with `store_unavailable`. */
+  /** Frees connections and ends a waiting `follow`. Later calls, but for `close`, are `store_unavailable`. */
   close(): Promise<void>;
 }
 
 /** Options that every store takes. */
 export interface StoreOptions {
-  /** Revisions kept in the log: the floor is at least head minus this. */
+  /** Revisions kept in the log: the floor is head minus this, unless bytes or an epoch raise it. */
   history?: number;
   /** Roughly the most bytes kept in the log. A single larger commit raises the floor to itself. */
   historyBytes?: number;
@@ -178,7 +185,7 @@ export interface Range extends Span {
   maxBytes?: number;
   reverse?: boolean;
   count?: boolean;
-  /** Values come back empty. */
+  /** Values come back empty, and do not count towards `maxBytes`. */
   keysOnly?: boolean;
 }
 

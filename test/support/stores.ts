@@ -15,5 +15,5 @@ export async function openStore(
 ): Promise<Store> {
   if (kind === 'memory') return new MemoryStore(options);
   const { openRedisStore } = await import('../../src/store/redis/index.js');
-  return openRedisStore({ url, prefix: randomPrefix(), ...options });
+  return openRedisStore({ url, prefix: randomPrefix(), callTimeoutMs: 30_000, ...options });
 }

@@ -20,6 +20,7 @@ const FOLLOW_WAIT_MS = 1000;
 
 /** Keeps everything in this process: a restart forgets it all, and begins a new epoch. */
 export class MemoryStore implements Store {
+  readonly kind = 'memory';
   readonly #state: State;
   #closed = false;
 

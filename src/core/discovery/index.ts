@@ -1,0 +1,5 @@
+import type { Context } from '../context.js';
+
+export class Discovery {
+  constructor(readonly context: Context) {}
+}

@@ -1,0 +1,117 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Bytes } from '../../store/bytes.js';
+import type { Change, Commit, Revision, Store } from '../../store/contract.js';
+import { HistoryLost } from '../../store/errors.js';
+import { addressOf } from '../keyspace.js';
+import { readHeader } from '../transactions.js';
+import { PrefixIndex } from './prefix-index.js';
+import { type LiveTail, type Notice, Subscription, type Watcher } from './subscription.js';
+
+const RETRY_MS = 100;
+/** Watchers sit out a shorter outage. After this they are told, so that they can try another gateway. */
+const PATIENCE_MS = 3000;
+
+/** Reads the change log once for the whole gateway, and hands each change to the watchers of its key. */
+export class Feed implements LiveTail {
+  position: Revision | undefined;
+  readonly #live = new Set<Subscription>();
+  readonly #index = new PrefixIndex<Subscription>();
+
+  constructor(private readonly store: Store) {}
+
+  /** Delivers every matching change after a revision once, in order, or else a reset. Never calls back at once. */
+  watch(after: Revision, watcher: Watcher): Subscription {
+    return new Subscription(after, watcher, this, this.store);
+  }
+
+  /**
+   * For waits: resolves with the first wanted change after a revision that the store has just given, or
+   * with nothing at a reset. Rejects with the signal's reason.
+   */
+  changed(
+    after: Revision,
+    prefixes: Bytes[],
+    signal: AbortSignal,
+    wanted = (_change: Change) => true,
+  ): Promise<Change | undefined> {
+    return new Promise((resolve, reject) => {
+      signal.throwIfAborted();
+      const settle = <T>(how: (outcome: T) => void, outcome: T) => {
+        subscription.close();
+        signal.removeEventListener('abort', onAbort);
+        how(outcome);
+      };
+      const onAbort = () => settle(reject, signal.reason);
+      const subscription = this.watch(after, {
+        prefixes,
+        fresh: true,
+        onChanges(notices) {
+          const found = notices.find(({ change }) => wanted(change));
+          if (found) settle(resolve, found.change);
+        },
+        onReset: () => settle(resolve, undefined),
+        onError: (error) => settle(reject, error),
+      });
+      signal.addEventListener('abort', onAbort);
+    });
+  }
+
+  /** Follows the log until `stop` aborts. */
+  async run(stop: AbortSignal): Promise<void> {
+    let failingSince: number | undefined;
+    while (!stop.aborted) {
+      try {
+        await this.#advance();
+        failingSince = undefined;
+      } catch (error) {
+        failingSince ??= performance.now();
+        if (performance.now() - failingSince >= PATIENCE_MS) {
+          for (const subscription of [...this.#live]) subscription.fail(error);
+        }
+        await sleep(RETRY_MS);
+      }
+    }
+  }
+
+  attach(subscription: Subscription): void {
+    this.#live.add(subscription);
+    for (const prefix of subscription.watcher.prefixes) this.#index.add(prefix, subscription);
+  }
+
+  detach(subscription: Subscription): void {
+    this.#live.delete(subscription);
+    for (const prefix of subscription.watcher.prefixes) this.#index.delete(prefix, subscription);
+  }
+
+  async #advance(): Promise<void> {
+    if (this.position === undefined) return this.#jumpTo((await readHeader(this.store)).revision);
+    try {
+      for (const commit of await this.store.follow(this.position)) this.#dispatch(commit);
+    } catch (error) {
+      if (!(error instanceof HistoryLost)) throw error;
+      this.#jumpTo(error.head);
+    }
+  }
+
+  /** Each watcher keeps its own cursor across the jump, and the store judges whether that is still good. */
+  #jumpTo(revision: Revision): void {
+    for (const subscription of [...this.#live]) subscription.catchUp();
+    this.position = revision;
+  }
+
+  #dispatch(commit: Commit): void {
+    let deliveries: Map<Subscription, Notice[]> | undefined;
+    for (const [index, change] of commit.changes.entries()) {
+      const notice = { commit, index, change };
+      this.#index.forEachMatch(addressOf(change), (subscription) => {
+        deliveries ??= new Map();
+        const notices = deliveries.get(subscription);
+        if (!notices) deliveries.set(subscription, [notice]);
+        else if (notices.at(-1) !== notice) notices.push(notice);
+      });
+    }
+    // Before the callbacks, so that a watcher that one of them starts cannot join without this commit.
+    this.position = commit.revision;
+    for (const [subscription, notices] of deliveries ?? []) subscription.deliver(commit.revision, notices);
+  }
+}

@@ -1,0 +1,47 @@
+import type { Context } from './context.js';
+
+/** Leaves room to answer a probe within a second. */
+const STORE_CHECK_MS = 750;
+
+export type ServingStatus = 'SERVING' | 'NOT_SERVING';
+
+export interface FailedCheck {
+  check: 'draining' | 'serving' | 'store';
+  reason: string;
+}
+
+/** Whether this gateway should be sent work. */
+export class Health {
+  /** An operator's switch, for this gateway alone. */
+  status: ServingStatus = 'SERVING';
+  /** Set once the gateway has been told to stop; nothing clears it. */
+  draining = false;
+
+  constructor(private readonly context: Context) {}
+
+  /** The first check that fails, if any. */
+  async check(): Promise<FailedCheck | undefined> {
+    if (this.draining) return { check: 'draining', reason: 'the gateway is shutting down' };
+    if (this.status !== 'SERVING')
+      return { check: 'serving', reason: 'the gateway was taken out of rotation' };
+    const reason = await this.#storeFault();
+    return reason === undefined ? undefined : { check: 'store', reason };
+  }
+
+  #storeFault(): Promise<string | undefined> {
+    return new Promise((resolve) => {
+      const timer = setTimeout(
+        resolve,
+        STORE_CHECK_MS,
+        `the store did not answer within ${STORE_CHECK_MS} ms`,
+      );
+      void this.context.store
+        .step()
+        .then(
+          () => resolve(undefined),
+          (error: Error) => resolve(error.message),
+        )
+        .finally(() => clearTimeout(timer));
+    });
+  }
+}

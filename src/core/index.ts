@@ -1,0 +1,78 @@
+import { setMaxListeners } from 'node:events';
+import type { Logger } from 'pino';
+import type { Store } from '../store/contract.js';
+import { Clock } from './clock.js';
+import type { Context } from './context.js';
+import { Discovery } from './discovery/index.js';
+import { Refusal } from './errors.js';
+import { Feed } from './events/feed.js';
+import { Health } from './health.js';
+import { Keys } from './keys.js';
+import { spaces } from './keyspace.js';
+import { Collector } from './lease-records/collector.js';
+import { LeaseRecords } from './lease-records/index.js';
+import { Leases } from './leases/index.js';
+import { Election } from './locks/election.js';
+import { Locks } from './locks/index.js';
+import { Scheduler } from './scheduler/index.js';
+import { createRegistry } from './units/registry.js';
+
+export interface CoreOptions {
+  /** Whether this gateway stands for placing units. Default true. */
+  scheduler?: boolean;
+  /** After the store may have lost history, how long no new lock is granted. Default 10 s. */
+  lockQuarantineMs?: number;
+  /** `NAMESPACE[:SELECTOR]`: whose expired Kubernetes lease records to delete. Default none. */
+  collect?: readonly string[];
+  /** Default 1 min. */
+  collectEveryMs?: number;
+}
+
+export type Core = ReturnType<typeof createCore>;
+
+/** Everything that the product does, over one store. */
+export function createCore(store: Store, log: Logger, options: CoreOptions) {
+  const { lockQuarantineMs = 10_000, collect = [], collectEveryMs = 60_000 } = options;
+  const stopping = new AbortController();
+  const stopped = new AbortController();
+  setMaxListeners(0, stopping.signal);
+
+  const feed = new Feed(store);
+  const context: Context = { store, feed, log, stopping: stopping.signal };
+  const clock = new Clock(context);
+  const locks = new Locks(context, spaces.locks, lockQuarantineMs);
+  const leaseRecords = new LeaseRecords(context);
+  const collector = new Collector(context, leaseRecords, { scopes: collect, everyMs: collectEveryMs });
+  const scheduler = new Scheduler(context, new Election(context, lockQuarantineMs));
+  let duties: Promise<void>[] = [];
+
+  return {
+    context,
+    clock,
+    locks,
+    leaseRecords,
+    scheduler,
+    health: new Health(context),
+    leases: new Leases(context),
+    keys: new Keys(context),
+    discovery: new Discovery(context),
+    ...createRegistry(context),
+
+    start(): void {
+      void feed.run(stopped.signal);
+      void clock.run(stopped.signal);
+      duties = options.scheduler === false ? [collector.run()] : [collector.run(), scheduler.run()];
+    },
+
+    /** Turns away those who wait, and hands this gateway's duties to another. Plain calls still work. */
+    async resign(): Promise<void> {
+      stopping.abort(new Refusal('shutting_down', 'this gateway is shutting down; try another'));
+      await Promise.all([...duties, locks.close()]);
+    },
+
+    async close(): Promise<void> {
+      stopped.abort();
+      await store.close();
+    },
+  };
+}

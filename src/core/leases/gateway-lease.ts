@@ -1,0 +1,50 @@
+import { EMPTY } from '../../store/bytes.js';
+import type { LeaseId } from '../../store/contract.js';
+import type { Context } from '../context.js';
+import { internalLeaseId } from './ids.js';
+
+/** Bounds how long a killed or frozen gateway blocks the others. */
+const TTL_MS = 3000;
+const RENEW_EVERY_MS = 500;
+
+/** A lease on which a gateway keeps what must not outlive it. */
+export class GatewayLease {
+  readonly #ended = new AbortController();
+  readonly #timer = setInterval(() => this.#renew(), RENEW_EVERY_MS).unref();
+
+  private constructor(
+    private readonly context: Context,
+    readonly id: LeaseId,
+  ) {}
+
+  static async grant(context: Context): Promise<GatewayLease> {
+    const id = internalLeaseId();
+    await context.store.transact({ ops: [{ op: 'grant', id, ttlMs: TTL_MS, meta: EMPTY }] });
+    return new GatewayLease(context, id);
+  }
+
+  /** Aborts once the lease is known to be lost, or is given up. */
+  get ended(): AbortSignal {
+    return this.#ended.signal;
+  }
+
+  /** Never fails: if the store cannot be told, the lease runs out by itself. */
+  async giveUp(): Promise<void> {
+    if (this.ended.aborted) return;
+    this.#end();
+    await this.context.store.revoke(this.id).catch(() => undefined);
+  }
+
+  #end(): void {
+    clearInterval(this.#timer);
+    this.#ended.abort();
+  }
+
+  #renew(): void {
+    this.context.store.renew([this.id]).then(
+      ({ ttlsMs }) => ttlsMs[0] || this.#end(),
+      // The lease clock stands still while the store is down, so the next try may well be in time.
+      () => undefined,
+    );
+  }
+}

@@ -1,0 +1,37 @@
+import { randomFillSync, randomUUID } from 'node:crypto';
+import type { LeaseId } from '../../store/contract.js';
+import { leaseNotFound } from '../../store/errors.js';
+import { quote } from '../errors.js';
+
+/** Leases that gateways keep for themselves have ids from here up, where no user's id sorts. */
+export const INTERNAL_IDS_FROM = '~';
+
+const DECIMAL = /^-?[1-9]\d{0,18}$/;
+
+/** Whether `id` is one that users may name: a non-zero int64, in plain decimal. */
+export function isLeaseId(id: string): boolean {
+  if (!DECIMAL.test(id)) return false;
+  if (id.startsWith('-')) return id.length < 20 || id <= '-9223372036854775808';
+  return id.length < 19 || id <= '9223372036854775807';
+}
+
+/** Passes a user's id on to the store. Anything else names no lease, least of all an internal one. */
+export function userLease(id: string): LeaseId {
+  if (!isLeaseId(id)) throw leaseNotFound(quote(id));
+  return id;
+}
+
+const pool = new BigUint64Array(512);
+let unused = 0;
+
+/** A positive int64. */
+export function randomLeaseId(): LeaseId {
+  if (unused === 0) unused = randomFillSync(pool).length;
+  const id = (pool[--unused] ?? 0n) >> 1n;
+  return id === 0n ? randomLeaseId() : id.toString();
+}
+
+/** The id of a lease that no list, event or route shows. */
+export function internalLeaseId(): LeaseId {
+  return INTERNAL_IDS_FROM + randomUUID();
+}

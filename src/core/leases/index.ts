@@ -1,0 +1,128 @@
+import type { Bytes } from '../../store/bytes.js';
+import type { Header, LiveLease, Renewal } from '../../store/contract.js';
+import { leaseNotFound } from '../../store/errors.js';
+import type { Context } from '../context.js';
+import { ignoring, invalid, quote } from '../errors.js';
+import type { Topic } from '../events/topic.js';
+import { spaces } from '../keyspace.js';
+import { badCursor, type Page, type PageQuery, paginate, type Source } from '../paging.js';
+import { type Labels, matches, parseSelector } from '../selector.js';
+import { RACED, untilWon } from '../transactions.js';
+import { INTERNAL_IDS_FROM, isLeaseId, randomLeaseId, userLease } from './ids.js';
+import { decodeMeta, encodeMeta, type LeaseView, viewLease } from './meta.js';
+
+export const MIN_TTL_MS = 250;
+/** etcd's maximum, so that every lease fits both APIs. */
+export const MAX_TTL_MS = 9_000_000_000_000;
+export const MAX_RENEWALS = 10_000;
+
+/** Stands in for a malformed id in a batch. No lease has it. */
+const NO_LEASE = '0';
+
+export interface Grant {
+  ttlMs: number;
+  id?: string;
+  holder?: string;
+  labels?: Labels;
+}
+
+export interface KeptAlive extends Header {
+  id: string;
+  ttlMs: number;
+  remainingMs: number;
+}
+
+export class Leases {
+  constructor(private readonly context: Context) {}
+
+  async grant({ ttlMs, id = randomLeaseId(), holder, labels }: Grant): Promise<LeaseView & Header> {
+    if (!isLeaseId(id)) throw invalid(`id ${quote(id)} must be a non-zero 64-bit integer, in decimal`);
+    const meta = encodeMeta({ holder, labels });
+    const { revision, epoch } = await this.context.store.transact({
+      ops: [{ op: 'grant', id, ttlMs, meta }],
+    });
+    return { id, ttlMs, remainingMs: ttlMs, holder: holder ?? '', labels: labels ?? {}, revision, epoch };
+  }
+
+  /** The lease if it lives, and if asked the users' keys on it: not its locks or its machine. */
+  async find(id: string, withKeys = false): Promise<Header & { lease?: LeaseView; keys: Bytes[] }> {
+    const { lease, keys, ...header } = await this.context.store.getLease(
+      isLeaseId(id) ? id : NO_LEASE,
+      withKeys,
+    );
+    const own = keys.filter((key) => spaces.keys.has(key)).map((key) => spaces.keys.rest(key));
+    return { ...header, lease: lease && viewLease(lease), keys: own };
+  }
+
+  async get(id: string, withKeys = false): Promise<{ lease: LeaseView; keys: Bytes[] }> {
+    const { lease, keys } = await this.find(userLease(id), withKeys);
+    if (!lease) throw leaseNotFound(id);
+    return { lease, keys };
+  }
+
+  list({ selector = '', ...query }: PageQuery & { selector?: string }): Promise<Page<LeaseView>> {
+    const wanted = parseSelector(selector);
+    const source: Source<LiveLease> = {
+      read: async (after, limit) => {
+        if (after !== undefined && !isLeaseId(after)) throw badCursor();
+        const page = await this.context.store.listLeases({
+          after: after ?? '',
+          before: INTERNAL_IDS_FROM,
+          limit,
+        });
+        return { rows: page.leases, more: page.more, revision: page.revision };
+      },
+      position: (lease) => lease.id as Bytes,
+      bytes: (lease) => lease.meta.length,
+    };
+    return paginate(source, query, (lease) => {
+      const view = viewLease(lease);
+      return matches(wanted, view.labels) ? view : undefined;
+    });
+  }
+
+  /** `labels` replaces the whole set. A new `ttlMs` also renews. */
+  change(id: string, { ttlMs, labels }: { ttlMs?: number; labels?: Labels }): Promise<LeaseView> {
+    const { store } = this.context;
+    return untilWon(async () => {
+      const { lease } = await store.getLease(userLease(id));
+      if (!lease) throw leaseNotFound(id);
+      if (ttlMs === undefined && labels === undefined) return viewLease(lease);
+      const meta = labels && encodeMeta({ ...decodeMeta(lease), labels });
+      const changed = await store
+        .changeLease(id, { ttlMs, meta, ifRevision: lease.revision })
+        .catch(ignoring('revision_mismatch'));
+      return changed ? viewLease(changed.lease) : RACED;
+    });
+  }
+
+  async revoke(id: string): Promise<Header> {
+    return this.context.store.revoke(userLease(id));
+  }
+
+  /** `revision` comes from the same atomic step as the renewal, so the lease was alive at it. */
+  async keepAlive(id: string): Promise<KeptAlive> {
+    const { ttlsMs, revision, epoch } = await this.context.store.renew([userLease(id)]);
+    const ttlMs = ttlsMs[0];
+    if (!ttlMs) throw leaseNotFound(id);
+    return { id, ttlMs, remainingMs: ttlMs, revision, epoch };
+  }
+
+  /** Renews many at once. A lease that is gone has 0 for its TTL. */
+  renew(ids: readonly string[]): Promise<Renewal> {
+    return this.context.store.renew(ids.map((id) => (isLeaseId(id) ? id : NO_LEASE)));
+  }
+}
+
+export const leasesTopic: Topic = {
+  prefixes: (subjectPrefix) => [spaces.leases.startingWith(subjectPrefix)],
+  describe(change) {
+    if (!('lease' in change) || !isLeaseId(change.lease.id)) return undefined;
+    const ended = change.type === 'ended';
+    return {
+      type: `lease.${ended ? change.cause : change.type}`,
+      subject: change.lease.id,
+      data: viewLease({ ...change.lease, remainingMs: ended ? 0 : change.lease.ttlMs }),
+    };
+  },
+};

@@ -1,0 +1,65 @@
+import type { Context } from '../context.js';
+import { hasCode } from '../errors.js';
+import { leaseAddress } from '../keyspace.js';
+import type { KeptAlive, Leases } from './index.js';
+
+/** Renewing each quarter of the TTL keeps the promise of each third, with time for the store to answer. */
+const RENEWALS_PER_TTL = 4;
+const MAX_INTERVAL_MS = 10_000;
+/** Renewals fall due on a grid this fine, so that many share one call to the store. */
+const GRID_MS = 20;
+
+export interface KeeperListener {
+  onRenewed(renewal: KeptAlive): void;
+  onLost(): void;
+  /** The lease may well be alive, but this gateway cannot renew it now. */
+  onError(error: unknown): void;
+}
+
+/** Goes on renewing a lease after `first`, until it is lost, the store fails, or the returned function is called. */
+export function keepRenewing(
+  { feed }: Context,
+  leases: Leases,
+  first: KeptAlive,
+  listener: KeeperListener,
+): () => void {
+  let timer: NodeJS.Timeout | undefined;
+  let stopped = false;
+
+  const stop = () => {
+    stopped = true;
+    clearTimeout(timer);
+    subscription.close();
+  };
+  const fail = (error: unknown) => {
+    if (stopped) return;
+    stop();
+    if (hasCode(error, 'lease_not_found')) listener.onLost();
+    else listener.onError(error);
+  };
+  const renewed = (renewal: KeptAlive) => {
+    if (stopped) return;
+    const intervalMs = Math.min(renewal.ttlMs / RENEWALS_PER_TTL, MAX_INTERVAL_MS);
+    clearTimeout(timer);
+    timer = setTimeout(renew, Math.ceil(intervalMs - ((performance.now() + intervalMs) % GRID_MS)));
+    listener.onRenewed(renewal);
+  };
+  const renew = () => void leases.keepAlive(first.id).then(renewed, fail);
+
+  const subscription = feed.watch(first.revision, {
+    prefixes: [leaseAddress(first.id)],
+    fresh: true,
+    onChanges(notices) {
+      for (const { change } of notices) {
+        if (!('lease' in change) || change.lease.id !== first.id || stopped) continue;
+        if (change.type !== 'ended') return renew();
+        stop();
+        listener.onLost();
+      }
+    },
+    onReset: renew,
+    onError: fail,
+  });
+  renewed(first);
+  return stop;
+}

@@ -1,0 +1,34 @@
+import { type Bytes, EMPTY, fromJson, toJson } from '../../store/bytes.js';
+import type { Lease, LiveLease, Revision } from '../../store/contract.js';
+import type { Labels } from '../selector.js';
+
+/** What core keeps in a lease's opaque `meta`, as JSON; nothing at all when it is empty. */
+export interface LeaseMeta {
+  holder?: string;
+  labels?: Labels;
+  /** Set on the lease that a key was given by `ttlMs`. */
+  ownedByKey?: string;
+}
+
+export interface LeaseView {
+  id: string;
+  ttlMs: number;
+  remainingMs: number;
+  holder: string;
+  labels: Labels;
+  revision: Revision;
+}
+
+export function encodeMeta(meta: LeaseMeta): Bytes {
+  return meta.holder || meta.labels || meta.ownedByKey ? fromJson(meta) : EMPTY;
+}
+
+export function decodeMeta({ meta }: Lease): LeaseMeta {
+  return meta === EMPTY ? {} : toJson(meta);
+}
+
+export function viewLease(lease: LiveLease): LeaseView {
+  const { holder = '', labels = {} } = decodeMeta(lease);
+  const { id, ttlMs, remainingMs, revision } = lease;
+  return { id, ttlMs, remainingMs, holder, labels, revision };
+}

@@ -1,0 +1,83 @@
+import { type Bytes, EMPTY } from '../../store/bytes.js';
+import type { Condition, LeaseId, Op, Revision, Store } from '../../store/contract.js';
+import { absent, entryOf, resultOf } from '../transactions.js';
+import type { Hold, LockLayout } from './layout.js';
+
+export const MAX_WAITERS_PER_LOCK = 5000;
+
+export interface Claim {
+  name: string;
+  lease: LeaseId;
+  holder: string;
+  limit: number;
+  quarantineMs: number;
+}
+
+/** Where a claim stands in the queue: nowhere, at a place, or about to join on a gateway's lease. */
+export type Standing = { place?: Bytes; joinOn?: LeaseId };
+
+export interface Blocked {
+  holds: Hold[];
+  quarantined: boolean;
+  /** The place just ahead in the queue, if any. */
+  ahead?: Bytes;
+  /** The claim's own place. Absent if it was lost with its gateway's lease, or the queue is full. */
+  place?: Bytes;
+  revision: Revision;
+}
+
+/**
+ * One transaction that takes the lock if the claim is first in line and there is room, and otherwise
+ * says why not. The put that grants it also finds the caller's lease alive.
+ */
+export async function attempt(
+  store: Store,
+  layout: LockLayout,
+  claim: Claim,
+  { place, joinOn }: Standing,
+): Promise<Hold | Blocked> {
+  const { name, lease, holder, limit } = claim;
+  const key = layout.holdKey(name, limit, lease);
+  const holders = layout.holders.span(name);
+  const queue = layout.queue.span(name);
+  const ahead = { key: queue.key, end: place ?? queue.end };
+  const intact: Condition = { field: 'intact', forMs: claim.quarantineMs };
+
+  const when: Condition[] = [{ ...holders, field: 'count', is: '<', to: limit }, absent(ahead), intact];
+  if (limit > 1) {
+    const alike = layout.holders.span(name, String(limit));
+    when.push(
+      absent({ key }),
+      absent({ key: holders.key, end: alike.key }),
+      absent({ key: alike.end, end: holders.end }),
+    );
+  }
+  const ops: Op[] = [{ op: 'put', key, value: layout.holdValue(holder), lease }];
+  const otherwise: Op[] = [
+    { op: 'range', ...holders },
+    { op: 'txn', when: [intact], ops: [] },
+    { op: 'range', ...ahead, reverse: true, limit: 1 },
+  ];
+  if (place) {
+    ops.push({ op: 'delete', key: place });
+    otherwise.push({ op: 'range', key: place });
+  } else if (joinOn) {
+    otherwise.push({
+      op: 'txn',
+      when: [absent({ key }), { ...queue, field: 'count', is: '<', to: MAX_WAITERS_PER_LOCK }],
+      ops: [{ op: 'put', key: queue.key, value: EMPTY, appendRevision: true, lease: joinOn }],
+    });
+  }
+
+  const result = await store.transact({ when, ops, otherwise });
+  if (result.succeeded)
+    return { name, token: resultOf('put', result).entry.createRevision, lease, holder, limit };
+  const joined = !place && joinOn ? resultOf('txn', result, 3) : undefined;
+  return {
+    holds: layout.toHolds(resultOf('range', result).entries),
+    quarantined: !resultOf('txn', result, 1).succeeded,
+    ahead: entryOf(result, 2)?.key,
+    place: joined?.succeeded ? resultOf('put', joined).entry.key : place && entryOf(result, 3)?.key,
+    revision: result.revision,
+  };
+}

@@ -1,0 +1,77 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Condition, Revision } from '../../store/contract.js';
+import type { Context } from '../context.js';
+import { hasCode } from '../errors.js';
+import { spaces } from '../keyspace.js';
+import { GatewayLease } from '../leases/gateway-lease.js';
+import { atRevision } from '../transactions.js';
+import { waiting } from '../waiting.js';
+import { Locks } from './index.js';
+
+const RETRY_MS = 200;
+
+export interface Term {
+  token: Revision;
+  /** Guard every write with these. They fail once this gateway is deposed, or history may have been lost. */
+  fence: Condition[];
+  /** Aborts when the term is known to be over, or the gateway stops. Only the fence is exact. */
+  signal: AbortSignal;
+}
+
+/** Elects one gateway for a duty, by an ordinary lock that users cannot see. */
+export class Election {
+  readonly #locks: Locks;
+
+  constructor(
+    private readonly context: Context,
+    quarantineMs: number,
+  ) {
+    this.#locks = new Locks(context, spaces.gatewayLocks, quarantineMs);
+  }
+
+  /**
+   * Runs `lead` each time this gateway wins, until the gateway stops. When `lead` returns or throws,
+   * the gateway resigns and stands again.
+   */
+  async campaign(duty: string, lead: (term: Term) => Promise<void>): Promise<void> {
+    const { stopping, log } = this.context;
+    while (!stopping.aborted) {
+      try {
+        await this.#serveTerm(duty, lead);
+      } catch (error) {
+        const expected = hasCode(
+          error,
+          'store_unavailable',
+          'outcome_unknown',
+          'store_full',
+          'lease_not_found',
+          'history_lost',
+        );
+        if (!expected && !stopping.aborted) log.error({ err: error, duty }, 'a term of office failed');
+      }
+      await sleep(RETRY_MS, undefined, { signal: stopping }).catch(() => undefined);
+    }
+    await this.#locks.close();
+  }
+
+  async #serveTerm(duty: string, lead: (term: Term) => Promise<void>): Promise<void> {
+    const lease = await GatewayLease.grant(this.context);
+    try {
+      const { token } = await this.#locks.acquire(duty, {
+        lease: lease.id,
+        waitMs: Number.POSITIVE_INFINITY,
+      });
+      const fence: Condition[] = [
+        atRevision(this.#locks.layout.holdKey(duty, 1, lease.id), token),
+        { field: 'intact', forMs: this.#locks.quarantineMs },
+      ];
+      await waiting([this.context.stopping, lease.ended], Number.POSITIVE_INFINITY, (signal) =>
+        lead({ token, fence, signal }),
+      );
+    } catch (error) {
+      if (!lease.ended.aborted) throw error;
+    } finally {
+      await lease.giveUp();
+    }
+  }
+}

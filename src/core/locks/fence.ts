@@ -1,0 +1,29 @@
+import type { Nested, Revision, Store, TxnResult } from '../../store/contract.js';
+import { quote, Refusal } from '../errors.js';
+import { checkName, spaces } from '../keyspace.js';
+import { resultOf } from '../transactions.js';
+import { LockLayout } from './layout.js';
+
+export interface Fence {
+  lock: string;
+  token: Revision;
+}
+
+const { holders } = new LockLayout(spaces.locks);
+
+/** Runs `write` only while the token is that of a present holder, checked in the same transaction. */
+export async function transactFenced(
+  store: Store,
+  { lock, token }: Fence,
+  write: Nested,
+): Promise<TxnResult> {
+  checkName('fence.lock', lock);
+  // A condition speaks of every key in its span, so "some holder has it" is the failure of "none has".
+  const stale = await store.transact({
+    when: [{ ...holders.span(lock), field: 'createRevision', is: '!=', to: token }],
+    ops: [],
+    otherwise: [write],
+  });
+  if (stale.succeeded) throw new Refusal('fenced', `token ${token} does not hold lock ${quote(lock)}`);
+  return resultOf('txn', stale);
+}

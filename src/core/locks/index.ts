@@ -1,0 +1,165 @@
+import { prefixSpan } from '../../store/bytes.js';
+import type { Condition, LeaseId, Op, Revision } from '../../store/contract.js';
+import type { Context } from '../context.js';
+import { invalid, quote, Refusal } from '../errors.js';
+import { checkName, type Space } from '../keyspace.js';
+import { GatewayLease } from '../leases/gateway-lease.js';
+import { badCursor, type Page, type PageQuery, paginate, type Source } from '../paging.js';
+import { atRevision, readRange, resultOf } from '../transactions.js';
+import { waiting } from '../waiting.js';
+import { Acquisition } from './acquisition.js';
+import { type Hold, LockLayout } from './layout.js';
+
+export const MAX_LOCK_LIMIT = 1000;
+/** Locks looked up by one read of a list. */
+const LIST_BATCH = 500;
+
+export interface LockRequest {
+  lease: LeaseId;
+  holder?: string;
+  waitMs?: number;
+  limit?: number;
+}
+
+export interface LockView {
+  name: string;
+  /** Absent while nobody holds the lock. */
+  limit?: number;
+  holders: Hold[];
+  waiters: number;
+}
+
+/** Mutexes, semaphores and elections: first come, first served, with a rising token on every grant. */
+export class Locks {
+  readonly layout: LockLayout;
+  /** Requests that are waiting, or may yet wait, on this gateway. */
+  waiting = 0;
+  #gatewayLease: Promise<GatewayLease> | undefined;
+
+  constructor(
+    private readonly context: Context,
+    space: Space,
+    readonly quarantineMs: number,
+  ) {
+    this.layout = new LockLayout(space);
+  }
+
+  /**
+   * `hangUp` takes the caller out of the queue. It does not undo a grant that raced it, since a retry
+   * on the same lease may already have been given that same token.
+   */
+  async acquire(
+    name: string,
+    { lease, holder = '', waitMs = 0, limit = 1 }: LockRequest,
+    hangUp?: AbortSignal,
+  ): Promise<Hold> {
+    checkName('lock name', name);
+    const claim = { name, lease, holder, limit, quarantineMs: this.quarantineMs };
+    const acquisition = new Acquisition(this.context, this.layout, claim);
+    if (waitMs === 0) return acquisition.withoutWaiting();
+    this.waiting++;
+    try {
+      return await waiting([this.context.stopping, hangUp], waitMs, (signal) =>
+        acquisition.inTurn(() => this.#queueLease(), signal),
+      );
+    } finally {
+      this.waiting--;
+    }
+  }
+
+  /** Given both a token and a lease, they must be of the same grant. */
+  async release(name: string, { token, lease }: { token?: Revision; lease?: LeaseId }): Promise<void> {
+    checkName('lock name', name);
+    const { store } = this.context;
+    const holders = this.layout.holders.span(name);
+    const when: Condition[] = [];
+    if (token !== undefined) when.push({ ...holders, field: 'createRevision', is: '=', to: token });
+    if (lease !== undefined) when.push({ ...holders, field: 'lease', is: '=', to: lease });
+    if (when.length === 0) throw invalid('give the token or the lease that holds the lock');
+
+    // A sole holder needs one call. One of several must be looked up first.
+    const sole = await store.transact({
+      when,
+      ops: [{ op: 'delete', ...holders }],
+      otherwise: [{ op: 'range', ...holders }],
+    });
+    if (sole.succeeded && resultOf('delete', sole).deleted > 0) return;
+    const own = (sole.succeeded ? [] : resultOf('range', sole).entries).find(
+      (entry) =>
+        entry.createRevision === (token ?? entry.createRevision) && entry.lease === (lease ?? entry.lease),
+    );
+    if (own) {
+      const ops: Op[] = [{ op: 'delete', key: own.key }];
+      if ((await store.transact({ when: [atRevision(own.key, own.modRevision)], ops })).succeeded) return;
+    }
+    throw notHolder(token === undefined ? `lease ${lease}` : `token ${token}`, name);
+  }
+
+  /** With `holder`, refuses unless that one holds the lock. */
+  async get(name: string, holder?: string): Promise<LockView> {
+    checkName('lock name', name);
+    const [lock = { name, holders: [], waiters: 0 }] = await this.#read([name]);
+    if (holder === undefined || lock.holders.some((hold) => hold.holder === holder)) return lock;
+    throw notHolder(quote(holder), name);
+  }
+
+  /** The locks that are held, by name. */
+  list({ prefix = '', ...query }: PageQuery & { prefix?: string }): Promise<Page<LockView>> {
+    const { holders } = this.layout;
+    const span = prefixSpan(holders.startingWith(prefix));
+    const source: Source<LockView> = {
+      read: async (after, limit) => {
+        if (after !== undefined && !after.startsWith(span.key)) throw badCursor();
+        const key = after === undefined ? span.key : prefixSpan(after).end;
+        const range = { key, end: span.end, limit: Math.min(limit, LIST_BATCH), keysOnly: true };
+        const { entries, more, revision } = await readRange(this.context.store, range);
+        const names = new Set(entries.map((entry) => this.layout.toHold(entry).name));
+        return { rows: await this.#read([...names]), more, revision };
+      },
+      position: (lock) => holders.key(lock.name),
+      bytes: (lock) => lock.holders.reduce((bytes, hold) => bytes + hold.name.length + hold.holder.length, 0),
+    };
+    return paginate(source, query, (lock) => (lock.holders.length > 0 ? lock : undefined));
+  }
+
+  /** Clears this gateway's places in every queue. */
+  async close(): Promise<void> {
+    await this.#gatewayLease?.then(
+      (lease) => lease.giveUp(),
+      () => undefined,
+    );
+  }
+
+  async #read(names: string[]): Promise<LockView[]> {
+    const ops = names.flatMap((name): Op[] => [
+      { op: 'range', ...this.layout.holders.span(name) },
+      { op: 'range', ...this.layout.queue.span(name), limit: 0, count: true },
+    ]);
+    const result = await this.context.store.transact({ ops });
+    return names.map((name, index) => {
+      const holders = this.layout.toHolds(resultOf('range', result, 2 * index).entries);
+      return {
+        name,
+        limit: holders[0]?.limit,
+        holders,
+        waiters: resultOf('range', result, 2 * index + 1).count ?? 0,
+      };
+    });
+  }
+
+  /** The lease under this gateway's places: granted when first needed, and again whenever it has ended. */
+  #queueLease(): Promise<GatewayLease> {
+    this.context.stopping.throwIfAborted();
+    if (!this.#gatewayLease) {
+      const forget = () => {
+        this.#gatewayLease = undefined;
+      };
+      this.#gatewayLease = GatewayLease.grant(this.context);
+      this.#gatewayLease.then((lease) => lease.ended.addEventListener('abort', forget), forget);
+    }
+    return this.#gatewayLease;
+  }
+}
+
+const notHolder = (who: string, name: string) =>
+  new Refusal('not_holder', `${who} does not hold lock ${quote(name)}`);

@@ -1,0 +1,3 @@
+import type { Topic } from '../events/topic.js';
+
+export const unitsTopic: Topic = { prefixes: () => [], describe: () => undefined };

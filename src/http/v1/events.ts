@@ -1,0 +1,46 @@
+import Type from 'typebox';
+import { TOPIC_NAMES, toCloudEvent, topicPrefixes } from '../../core/events/topics.js';
+import type { Routes } from '../route.js';
+import { renderOnce, serveChanges } from '../sse.js';
+import { eventStream, query, Ticket } from './schemas.js';
+
+const render = renderOnce((notice) => {
+  const event = toCloudEvent(notice);
+  return event && { event: event.type, data: event };
+});
+
+export const eventRoutes: Routes = (app, services) => {
+  app.get(
+    '/v1/events',
+    {
+      config: { role: 'read', sse: true },
+      schema: {
+        operationId: 'watchEvents',
+        summary: 'Watch changes',
+        description:
+          'Every matching change comes once, in order, or else a `reset`. `Last-Event-ID` wins over `after`.',
+        tags: ['events'],
+        querystring: query({
+          topics: Type.Optional(
+            Type.String({ description: `Comma-separated; by default ${TOPIC_NAMES.join(',')}.` }),
+          ),
+          prefix: Type.Optional(Type.String({ description: 'Only subjects that begin with this.' })),
+          after: Type.Optional(
+            Type.String({ description: "A revision, such as a list's, or an event's id. Default: now." }),
+          ),
+          ticket: Type.Optional(Ticket),
+        }),
+        response: {
+          200: eventStream(
+            '`ready`, then changes such as `lease.expired` with a CloudEvent as their data. `heartbeat` carries the ' +
+              'cursor forward, `reset` means "list again", and `error` holds a Problem and ends the stream.',
+          ),
+        },
+      },
+    },
+    ({ query: { topics, prefix = '', after } }, reply) => {
+      const prefixes = topicPrefixes(topics ? topics.split(/\s*,\s*/) : TOPIC_NAMES, prefix);
+      return serveChanges(services, reply, { prefixes, render, after });
+    },
+  );
+};

@@ -1,0 +1,134 @@
+import Type from 'typebox';
+import { quote, Refusal } from '../../core/errors.js';
+import { readHeader } from '../../core/transactions.js';
+import { VERSION } from '../../version.js';
+import type { Routes } from '../route.js';
+import { choice, Epoch, input, output, problems, query, Revision } from './schemas.js';
+
+const tags = ['operations'];
+const probe = { role: 'open', probe: true, essential: true } as const;
+
+/** All stand on the one store, so they are healthy together. */
+const SERVICES = ['', 'leases', 'discovery', 'rpc.Registry'];
+
+const status = choice(['SERVING', 'NOT_SERVING']);
+const Health = output(
+  'Health',
+  { status },
+  { description: 'The serving status.', examples: [{ status: 'SERVING' }] },
+);
+const Probe = output(
+  'Probe',
+  { status: choice(['ok']) },
+  { description: 'The check passes.', examples: [{ status: 'ok' }] },
+);
+
+const GatewayStatus = output(
+  'GatewayStatus',
+  {
+    version: Type.String(),
+    store: Type.String({ description: 'The kind of store.' }),
+    revision: Revision,
+    epoch: Epoch,
+  },
+  {
+    description: 'The gateway and its store.',
+    examples: [{ version: '0.1.0', store: 'redis', revision: 1798178095000042, epoch: 1798178095000001 }],
+  },
+);
+
+export const healthRoutes: Routes = (app, { health, context }) => {
+  app.get(
+    '/livez',
+    {
+      config: probe,
+      exposeHeadRoute: true,
+      schema: {
+        operationId: 'checkLive',
+        summary: 'Check that the process runs, whatever the store does',
+        tags,
+        response: { 200: Probe },
+      },
+    },
+    async () => ({ status: 'ok' as const }),
+  );
+
+  app.get(
+    '/readyz',
+    {
+      config: probe,
+      exposeHeadRoute: true,
+      schema: {
+        operationId: 'checkReady',
+        summary: 'Check that the gateway serves and the store takes writes',
+        tags,
+        response: { 200: Probe, ...problems('not_ready') },
+      },
+    },
+    async () => {
+      const failed = await health.check();
+      if (failed) throw new Refusal('not_ready', failed.reason, { check: failed.check });
+      return { status: 'ok' as const };
+    },
+  );
+
+  app.get(
+    '/v1/health',
+    {
+      config: probe,
+      exposeHeadRoute: true,
+      schema: {
+        operationId: 'getHealth',
+        summary: 'Read the serving status',
+        tags,
+        querystring: query({
+          service: Type.Optional(Type.String({ description: `One of ${SERVICES.slice(1).join(', ')}.` })),
+        }),
+        response: { 200: Health, 503: Health, ...problems('invalid_request', 'service_not_found') },
+      },
+    },
+    async ({ query: { service = '' } }, reply) => {
+      if (!SERVICES.includes(service))
+        throw new Refusal('service_not_found', `no service is named ${quote(service)}`);
+      if (!(await health.check())) return { status: 'SERVING' as const };
+      reply.code(503).header('retry-after', '1');
+      return { status: 'NOT_SERVING' as const };
+    },
+  );
+
+  app.put(
+    '/v1/health',
+    {
+      config: { role: 'admin', essential: true },
+      schema: {
+        operationId: 'setHealth',
+        summary: 'Take this gateway out of rotation, or put it back',
+        tags,
+        body: input('HealthChange', { status }, { examples: [{ status: 'NOT_SERVING' }] }),
+        response: { 200: Health },
+      },
+    },
+    async ({ body }) => {
+      health.status = body.status;
+      return body;
+    },
+  );
+
+  app.get(
+    '/v1/status',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'getStatus',
+        summary: "Read the gateway's version and the store's position",
+        tags,
+        response: { 200: GatewayStatus },
+      },
+    },
+    async () => ({
+      version: VERSION,
+      store: context.store.kind ?? 'custom',
+      ...(await readHeader(context.store)),
+    }),
+  );
+};

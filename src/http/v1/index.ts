@@ -1,0 +1,32 @@
+import type { Routes } from '../route.js';
+import { discoveryRoutes } from './discovery.js';
+import { eventRoutes } from './events.js';
+import { healthRoutes } from './health.js';
+import { keepaliveRoutes } from './keepalive.js';
+import { keyRoutes } from './keys.js';
+import { leaseEventRoutes } from './lease-events.js';
+import { leaseRoutes } from './leases.js';
+import { lockRoutes } from './locks.js';
+import { machineRoutes } from './machines.js';
+import { placementRoutes } from './placements.js';
+import { snapshotRoutes } from './snapshot.js';
+import { unitRoutes } from './units.js';
+
+const RESOURCES = [
+  leaseRoutes,
+  keepaliveRoutes,
+  keyRoutes,
+  lockRoutes,
+  machineRoutes,
+  unitRoutes,
+  placementRoutes,
+  discoveryRoutes,
+  eventRoutes,
+  leaseEventRoutes,
+  healthRoutes,
+  snapshotRoutes,
+];
+
+export const nativeApi: Routes = (app, services) => {
+  for (const routes of RESOURCES) routes(app, services);
+};

@@ -1,0 +1,154 @@
+import Type from 'typebox';
+import { MAX_RENEWALS } from '../../core/leases/index.js';
+import { keepRenewing } from '../../core/leases/keeper.js';
+import { MAX_WAIT_MS } from '../../core/waiting.js';
+import type { Routes } from '../route.js';
+import { frame, RETRY_MS, serveSse } from '../sse.js';
+import { LeaseParams, RemainingMs } from './leases.js';
+import {
+  Epoch,
+  eventStream,
+  input,
+  int64,
+  LeaseId,
+  output,
+  problems,
+  query,
+  Ticket,
+  TtlMs,
+} from './schemas.js';
+
+const tags = ['leases'];
+const config = { role: 'write', essential: true } as const;
+
+const RenewedAt = int64('What was renewed was alive at this revision.');
+
+const Renewal = output(
+  'Renewal',
+  { id: LeaseId, ttlMs: TtlMs, remainingMs: RemainingMs, revision: RenewedAt, epoch: Epoch },
+  {
+    description: 'The lease was renewed.',
+    examples: [
+      { id: '7', ttlMs: 10000, remainingMs: 10000, revision: 1798178095000042, epoch: 1798178095000001 },
+    ],
+  },
+);
+
+const BatchKeepalive = input(
+  'BatchKeepalive',
+  { ids: Type.Array(LeaseId, { maxItems: MAX_RENEWALS }) },
+  { examples: [{ ids: ['7', '8'] }] },
+);
+
+const BatchRenewal = output(
+  'BatchRenewal',
+  {
+    renewed: Type.Array(output('RenewedLease', { id: LeaseId, ttlMs: TtlMs })),
+    lost: Type.Array(LeaseId),
+    revision: RenewedAt,
+    epoch: Epoch,
+  },
+  {
+    description: 'Each id is in one list or the other.',
+    examples: [
+      {
+        renewed: [{ id: '7', ttlMs: 10000 }],
+        lost: ['8'],
+        revision: 1798178095000042,
+        epoch: 1798178095000001,
+      },
+    ],
+  },
+);
+
+export const keepaliveRoutes: Routes = (app, services) => {
+  const { leases, context } = services;
+
+  app.post(
+    '/v1/leases/:id/keepalive',
+    {
+      config,
+      schema: {
+        operationId: 'keepLeaseAlive',
+        summary: 'Renew a lease',
+        tags,
+        params: LeaseParams,
+        response: { 200: Renewal, ...problems('lease_not_found') },
+      },
+    },
+    (request) => leases.keepAlive(request.params.id),
+  );
+
+  app.post(
+    '/v1/keepalive',
+    {
+      config,
+      schema: {
+        operationId: 'keepLeasesAlive',
+        summary: 'Renew many leases',
+        tags,
+        body: BatchKeepalive,
+        response: { 200: BatchRenewal },
+      },
+    },
+    async ({ body: { ids } }) => {
+      const { ttlsMs, revision, epoch } = await leases.renew(ids);
+      const renewed: { id: string; ttlMs: number }[] = [];
+      const lost: string[] = [];
+      ids.forEach((id, index) => {
+        const ttlMs = ttlsMs[index];
+        if (ttlMs) renewed.push({ id, ttlMs });
+        else lost.push(id);
+      });
+      return { renewed, lost, revision, epoch };
+    },
+  );
+
+  app.get(
+    '/v1/leases/:id/keepalive',
+    {
+      config: { ...config, sse: true },
+      schema: {
+        operationId: 'streamKeepalive',
+        summary: 'Renew a lease while connected',
+        description:
+          'An open socket does not prove that its client is alive. With `holdMs`, each reconnection does.',
+        tags,
+        params: LeaseParams,
+        querystring: query({
+          holdMs: Type.Optional(int64('End the stream after this long.', 1, MAX_WAIT_MS)),
+          ticket: Type.Optional(Ticket),
+        }),
+        response: {
+          200: eventStream(
+            '`renewed`, with a Renewal, at least every third of the TTL. `lost` or `error` ends it.',
+          ),
+          ...problems('lease_not_found'),
+        },
+      },
+    },
+    ({ params: { id }, query: { holdMs } }, reply) =>
+      serveSse(
+        services,
+        reply,
+        () => leases.keepAlive(id),
+        (stream, first, fail) => {
+          // A browser must be back well within the TTL.
+          stream.write(`retry: ${Math.min(RETRY_MS, Math.floor(first.ttlMs / 4))}\n`);
+          const stop = keepRenewing(context, leases, first, {
+            onRenewed: (renewal) => stream.write(frame('renewed', renewal)),
+            onLost() {
+              stream.write(frame('lost', { id }));
+              stream.end();
+            },
+            onError: fail,
+          });
+          const hold = holdMs === undefined ? undefined : setTimeout(() => stream.end(), holdMs);
+          stream.onClose(() => {
+            stop();
+            clearTimeout(hold);
+          });
+        },
+      ),
+  );
+};

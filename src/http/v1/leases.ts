@@ -1,0 +1,170 @@
+import Type from 'typebox';
+import { isText, toBase64, toText } from '../../store/bytes.js';
+import type { Routes } from '../route.js';
+import {
+  Holder,
+  input,
+  int64,
+  Labels,
+  LeaseId,
+  listOf,
+  NoContent,
+  output,
+  paging,
+  problems,
+  query,
+  Revision,
+  Selector,
+  TtlMs,
+} from './schemas.js';
+
+const tags = ['leases'];
+
+export const LeaseParams = Type.Object({ id: LeaseId });
+export const RemainingMs = int64('It lasts at least this long. Count from when you sent the request.');
+
+const Lease = output(
+  'Lease',
+  {
+    id: LeaseId,
+    ttlMs: TtlMs,
+    remainingMs: RemainingMs,
+    holder: Holder,
+    labels: Labels,
+    revision: Revision,
+    epoch: Type.Optional(int64("In the answer to a grant: the store's epoch.")),
+    keys: Type.Optional(Type.Array(Type.String(), { description: 'With `keys=true`.' })),
+    keysBase64: Type.Optional(
+      Type.Array(Type.String(), { description: 'Its keys that are not UTF-8, if any.' }),
+    ),
+  },
+  {
+    description: 'The lease.',
+    examples: [
+      {
+        id: '7',
+        ttlMs: 10000,
+        remainingMs: 9200,
+        holder: 'web-1',
+        labels: { app: 'web' },
+        revision: 1798178095000042,
+      },
+    ],
+  },
+);
+
+const LeaseGrant = input(
+  'LeaseGrant',
+  {
+    ttlMs: TtlMs,
+    id: Type.Optional(
+      Type.String({ ...LeaseId, description: 'Random unless given. Choosing one makes a retry safe.' }),
+    ),
+    holder: Type.Optional(Holder),
+    labels: Type.Optional(Labels),
+  },
+  { examples: [{ ttlMs: 10000, holder: 'web-1', labels: { app: 'web' } }] },
+);
+
+const LeaseChange = input(
+  'LeaseChange',
+  { ttlMs: Type.Optional(TtlMs), labels: Type.Optional(Labels) },
+  { examples: [{ ttlMs: 30000 }] },
+);
+
+export const leaseRoutes: Routes = (app, { leases }) => {
+  app.post(
+    '/v1/leases',
+    {
+      config: { role: 'write' },
+      schema: {
+        operationId: 'grantLease',
+        summary: 'Grant a lease',
+        tags,
+        body: LeaseGrant,
+        response: { 201: Lease, ...problems('lease_exists') },
+      },
+    },
+    (request, reply) => {
+      reply.code(201);
+      return leases.grant(request.body);
+    },
+  );
+
+  app.get(
+    '/v1/leases',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'listLeases',
+        summary: 'List leases',
+        tags,
+        querystring: query({ selector: Type.Optional(Selector), ...paging }),
+        response: { 200: listOf('LeaseList', Lease) },
+      },
+    },
+    (request) => leases.list(request.query),
+  );
+
+  app.get(
+    '/v1/leases/:id',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'getLease',
+        summary: 'Read a lease',
+        tags,
+        params: LeaseParams,
+        querystring: query({ keys: Type.Optional(Type.Boolean({ description: 'Also list its keys.' })) }),
+        response: { 200: Lease, ...problems('lease_not_found') },
+      },
+    },
+    async (request) => {
+      const { lease, keys } = await leases.get(request.params.id, request.query.keys);
+      if (!request.query.keys) return lease;
+      const binary = keys.filter((key) => !isText(key)).map(toBase64);
+      return {
+        ...lease,
+        keys: keys.filter(isText).map(toText),
+        keysBase64: binary.length > 0 ? binary : undefined,
+      };
+    },
+  );
+
+  app.patch(
+    '/v1/leases/:id',
+    {
+      config: { role: 'write' },
+      schema: {
+        operationId: 'changeLease',
+        summary: 'Change a lease',
+        description:
+          '`labels` replaces them all. `ttlMs` also renews, but a deadline already promised never moves closer.',
+        tags,
+        params: LeaseParams,
+        body: LeaseChange,
+        response: { 200: Lease, ...problems('lease_not_found') },
+      },
+    },
+    (request) => leases.change(request.params.id, request.body),
+  );
+
+  app.delete(
+    '/v1/leases/:id',
+    {
+      config: { role: 'write', essential: true },
+      schema: {
+        operationId: 'revokeLease',
+        summary: 'Revoke a lease',
+        description: 'Its keys, locks and machine go with it, in one revision.',
+        tags,
+        params: LeaseParams,
+        response: { 204: NoContent, ...problems('lease_not_found') },
+      },
+    },
+    async (request, reply) => {
+      await leases.revoke(request.params.id);
+      reply.code(204);
+    },
+  );
+};

@@ -1,0 +1,37 @@
+import { afterAll, beforeAll, describe, onTestFinished } from 'vitest';
+import { startGateway } from '../../src/http/gateway.js';
+import { httpClient } from './http.js';
+import { openStore, randomPrefix, storeKinds } from './stores.js';
+
+/**
+ * A real gateway in this process, on a free port and an empty store; the caller closes it. Options are
+ * the gateway's, and `storeOptions` the store's: gateways that are given one `prefix` share their data.
+ */
+export async function openGateway(kind, { storeOptions = {}, redisUrl = undefined, ...options } = {}) {
+  const store = await openStore(kind, storeOptions, redisUrl);
+  const gateway = await startGateway({ port: 0, store, ...options });
+  return { ...gateway, ...httpClient(gateway.url), store };
+}
+
+/** Like `openGateway`, but it closes with the running test. Not for concurrent tests. */
+export async function testGateway(kind, options = {}) {
+  const gateway = await openGateway(kind, options);
+  onTestFinished(() => gateway.close());
+  return gateway;
+}
+
+/** Two gateways on one Redis, closed with the running test. */
+export function twoGateways({ storeOptions = {}, ...options } = {}) {
+  const shared = { ...options, storeOptions: { prefix: randomPrefix(), ...storeOptions } };
+  return Promise.all([testGateway('redis', shared), testGateway('redis', shared)]);
+}
+
+/** Runs a suite once for each store. Its tests share `gateway`, which is filled in before they start. */
+export function onBothStores(title, suite, options = {}) {
+  describe.each(storeKinds)(`${title} (%s)`, (kind) => {
+    const gateway = {};
+    beforeAll(async () => void Object.assign(gateway, await openGateway(kind, options)));
+    afterAll(() => gateway.close());
+    suite(gateway, kind);
+  });
+}
