@@ -1,6 +1,6 @@
-import { chmodSync, cpSync, mkdirSync, mkdtempSync, rmSync } from 'node:fs';
-import { join, resolve } from 'node:path';
-import { compile } from '../../.ci/compile.mjs';
+import { chmodSync, rmSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { privateBuild } from '../../.ci/private-build.mjs';
 import { ensureRedis } from './install-redis.js';
 import { scratchFolder } from './processes.js';
 import { startRedis } from './redis.js';
@@ -14,14 +14,10 @@ export default async function setup() {
   const redis = await startRedis();
   process.env.TEST_REDIS_URL = redis.url;
 
-  mkdirSync('node_modules/.cache', { recursive: true });
-  const build = mkdtempSync(resolve('node_modules/.cache/leasehold-'));
-  cpSync('package.json', join(build, 'package.json'));
-  process.env.TEST_DIST = join(build, 'dist');
-  await compile(process.env.TEST_DIST);
+  process.env.TEST_DIST = await privateBuild();
 
   return async () => {
     await redis.stop();
-    rmSync(build, { recursive: true });
+    rmSync(dirname(process.env.TEST_DIST), { recursive: true });
   };
 }
