@@ -1,0 +1,93 @@
+import { Claim } from './claim.js';
+import { hasCode, isPassing, LeaseholdError, leavesDoubt, type Schemas } from './errors.js';
+import type { Lease } from './lease.js';
+import { Lock } from './lock.js';
+import { Scope } from './signals.js';
+import { backoffMs, checkDuration, now, pause, waitMsUntil } from './time.js';
+import { jsonCall, readJson, type Transport } from './transport.js';
+
+export interface LockOptions {
+  /** The lock is held for as long as this lease lasts. */
+  lease: Lease;
+  /** A name for people and balancers. */
+  holder?: string;
+  /** How long to wait in the queue before failing with `lock_held`. Default: for ever. */
+  waitMs?: number;
+  /** How many may hold it at once. Default 1. */
+  limit?: number;
+  /** Cancels the wait. */
+  signal?: AbortSignal;
+}
+
+export async function acquire(transport: Transport, name: string, options: LockOptions): Promise<Lock> {
+  const { lease, waitMs = Number.POSITIVE_INFINITY } = options;
+  const deadline = now() + checkDuration('waitMs', waitMs);
+  const claim = Claim.open(transport, lease, name);
+  const scope = new Scope(options.signal, lease.signal);
+  let doubted = false;
+  try {
+    await claim.settle();
+    for (let failures = 0; ; ) {
+      scope.signal.throwIfAborted();
+      const { epoch } = lease.term;
+      try {
+        const grant = await ask(claim, options, waitMsUntil(deadline), scope.signal);
+        lease.signal.throwIfAborted();
+        // Had the store lost history meanwhile, the grant might be among it. Asking again settles that.
+        if (lease.term.epoch === epoch) return new Lock(claim, grant);
+        claim.doubt();
+        doubted = true;
+      } catch (error) {
+        if (scope.signal.aborted || (error instanceof LeaseholdError && leavesDoubt(error))) {
+          claim.doubt();
+          doubted = true;
+        }
+        scope.signal.throwIfAborted();
+        if (!isPassing(error) && !hasCode(error, 'lock_held')) throw error;
+        // Even a caller who will not wait gets a try at each gateway.
+        const triedAll = hasCode(error, 'lock_held') || ++failures > transport.gateways.length;
+        if (now() >= deadline && triedAll) throw error;
+        await pause(backoffMs(failures, { firstMs: 25, maxMs: 1000 }), scope.signal);
+      }
+    }
+  } catch (error) {
+    await claim.close().catch(() => {});
+    if (doubted) void claim.sweep();
+    throw error;
+  } finally {
+    scope.close();
+  }
+}
+
+/** One request, which may wait for a long time. */
+async function ask(
+  claim: Claim,
+  { lease, holder, limit }: LockOptions,
+  waitMs: number,
+  signal: AbortSignal,
+): Promise<Schemas['LockGrant']> {
+  const { transport } = claim;
+  const { gateway } = transport;
+  const request = new Scope(signal);
+  const call = jsonCall('POST', claim.path, { lease: lease.id, holder, limit, waitMs });
+  const timeoutMs = waitMs + transport.timeoutMs / transport.gateways.length;
+  if (waitMs > 0) void abortWhenStuck(claim, gateway, request);
+  try {
+    return readJson(await transport.attempt({ ...call, timeoutMs, signal: request.signal }, gateway));
+  } finally {
+    request.close();
+  }
+}
+
+/** A wait is silent by nature, and so is a frozen gateway or a dead connection. A look at the lock tells them apart. */
+async function abortWhenStuck(claim: Claim, gateway: string, request: Scope): Promise<void> {
+  const { signal } = request;
+  const everyMs = claim.transport.timeoutMs / 2;
+  for (await pause(everyMs, signal); !signal.aborted; await pause(everyMs, signal)) {
+    const stuck = await claim.read({ signal, timeoutMs: everyMs }, gateway).then(
+      ({ token, waiters }) => token !== undefined || waiters === 0,
+      (error) => hasCode(error, 'timeout'),
+    );
+    if (stuck) request.abort(new LeaseholdError('timeout', `${gateway} stopped answering a wait for a lock`));
+  }
+}

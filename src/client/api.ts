@@ -1,0 +1,80 @@
+import createClient, {
+  type Client,
+  type ClientPathsWithMethod,
+  type FetchResponse,
+  type MaybeOptionalInit,
+} from 'openapi-fetch';
+import type { paths } from './api.generated.js';
+import { unexpectedReply } from './errors.js';
+import { type Call, segment, type Transport } from './transport.js';
+
+type Method = 'get' | 'head' | 'post' | 'put' | 'patch' | 'delete';
+
+/** What any call may add to openapi-fetch's own options. */
+type Extras = { timeoutMs?: number; [option: string]: unknown };
+
+/** One of openapi-fetch's methods, except that failures throw, so `data` is always there. */
+type Verb<M extends Method> = <
+  Path extends ClientPathsWithMethod<Client<paths>, M>,
+  Init extends MaybeOptionalInit<paths[Path], M>,
+>(
+  path: Path,
+  ...init: undefined extends MaybeOptionalInit<paths[Path], M> ? [(Init & Extras)?] : [Init & Extras]
+) => Promise<{
+  data: Extract<
+    FetchResponse<NonNullable<paths[Path][M]>, Init, `${string}/${string}`>,
+    { data: unknown }
+  >['data'];
+  response: Response;
+}>;
+
+/** Every native route, typed from the OpenAPI document. */
+export type Api = { [M in Method as Uppercase<M>]: Verb<M> };
+
+/** Stands in for `Request`, which would want a gateway's URL now and could be sent only once. */
+class PlainRequest {
+  constructor(path: string, init: object) {
+    Object.assign(this, init, { path });
+  }
+}
+
+export function createApi(transport: Transport): Api {
+  const client = createClient<paths>({
+    Request: PlainRequest as unknown as typeof Request,
+    pathSerializer: (path, params) =>
+      path.replace(/\{(\w+)\}/g, (_, name) => segment(`${params[name] ?? ''}`)),
+    async fetch(request) {
+      const call = request as unknown as Call & { expectsJson: boolean };
+      const { gateway, response, body } = await transport.send(call);
+      if (call.streamed) return response;
+      if (
+        call.expectsJson &&
+        body.byteLength > 0 &&
+        !response.headers.get('content-type')?.includes('json')
+      ) {
+        throw unexpectedReply(gateway, response.status);
+      }
+      return new Response(body.byteLength > 0 ? body : null, {
+        status: response.status,
+        headers: response.headers,
+      });
+    },
+  });
+  const request = client.request as (method: Method, path: string, init: object) => Promise<unknown>;
+  const verb = <M extends Method>(method: M) =>
+    ((path: string, { parseAs = 'json', ...init }: Extras = {}) =>
+      request(method, path, {
+        ...init,
+        parseAs,
+        streamed: parseAs === 'stream',
+        expectsJson: parseAs === 'json',
+      })) as Verb<M>;
+  return {
+    GET: verb('get'),
+    HEAD: verb('head'),
+    POST: verb('post'),
+    PUT: verb('put'),
+    PATCH: verb('patch'),
+    DELETE: verb('delete'),
+  };
+}

@@ -1,0 +1,108 @@
+import { ignoring, LeaseholdError, type Schemas } from './errors.js';
+import type { Lease } from './lease.js';
+import { now } from './time.js';
+import { type Call, readJson, segment, type Transport } from './transport.js';
+
+/** How long a request that got no answer is expected to turn up and take the lock after all. */
+const DOUBT_MS = 10 * 60_000;
+
+const claimsOf = new WeakMap<Lease, Map<string, Claim>>();
+
+/**
+ * One lease's interest in one lock. It outlasts a failed acquire or release, so that the lease never keeps a
+ * lock that the program does not know of: after each renewal it looks for such a stray hold, and releases it.
+ */
+export class Claim {
+  readonly path: string;
+  #inUse = false;
+  #doubtUntil = 0;
+  /** A token whose release has begun. The lock must not be taken again until that is known to be over. */
+  #releasing: number | undefined;
+  #sweeping: Promise<void> | undefined;
+  readonly #forget: () => void;
+
+  private constructor(
+    readonly transport: Transport,
+    readonly lease: Lease,
+    readonly name: string,
+    claims: Map<string, Claim>,
+  ) {
+    this.path = `/v1/locks/${segment(name)}`;
+    const stopSweeps = lease.onRenewed(() => void this.sweep());
+    claims.set(name, this);
+    this.#forget = () => {
+      stopSweeps();
+      if (claims.get(name) === this) claims.delete(name);
+    };
+  }
+
+  /** The gateway gives one lease the same token twice, so two callers who share a lease must be kept apart here. */
+  static open(transport: Transport, lease: Lease, name: string): Claim {
+    const claims = claimsOf.get(lease) ?? new Map<string, Claim>();
+    claimsOf.set(lease, claims);
+    const claim = claims.get(name) ?? new Claim(transport, lease, name, claims);
+    if (claim.#inUse) {
+      const message = `lease ${lease.id} already holds or awaits lock ${JSON.stringify(name)}`;
+      throw new LeaseholdError('already_claimed', message);
+    }
+    claim.#inUse = true;
+    return claim;
+  }
+
+  /** Notes that a request to acquire got no answer. */
+  doubt(): void {
+    this.#doubtUntil = now() + DOUBT_MS;
+  }
+
+  /** Call before acquiring: a release that landed late would otherwise take the new hold away. */
+  async settle(): Promise<void> {
+    await this.#sweeping;
+    await this.#finishRelease();
+  }
+
+  /** The lock as it is now, and this lease's token if it is a holder. */
+  async read(options: Partial<Call> = {}, gateway?: string): Promise<{ token?: number; waiters: number }> {
+    const call = { method: 'GET', path: this.path, ...options };
+    const reply = await (gateway ? this.transport.attempt(call, gateway) : this.transport.send(call));
+    const { holders, waiters } = readJson<Schemas['Lock']>(reply);
+    return { token: holders.find((hold) => hold.lease === this.lease.id)?.token, waiters };
+  }
+
+  /** Ends the caller's use of the claim, and releases its hold, if any. */
+  async close(token?: number): Promise<void> {
+    this.#inUse = false;
+    this.#releasing ??= token;
+    await this.#finishRelease();
+    if (!this.#inUse && now() >= this.#doubtUntil) this.#forget();
+  }
+
+  /** Releases a stray hold. If that fails, the next renewal tries again. */
+  sweep(): Promise<void> {
+    if (this.#inUse || this.lease.signal.aborted) return Promise.resolve();
+    this.#sweeping ??= this.#releaseStray()
+      .catch(() => {})
+      .finally(() => {
+        this.#sweeping = undefined;
+      });
+    return this.#sweeping;
+  }
+
+  async #releaseStray(): Promise<void> {
+    const lastLook = now() >= this.#doubtUntil;
+    await this.#finishRelease();
+    const { token } = await this.read({ signal: this.lease.signal });
+    if (this.#inUse) return;
+    this.#releasing = token;
+    await this.#finishRelease();
+    if (lastLook && !this.#inUse) this.#forget();
+  }
+
+  async #finishRelease(): Promise<void> {
+    const token = this.#releasing;
+    if (token === undefined) return;
+    await this.transport
+      .send({ method: 'DELETE', path: `${this.path}?token=${token}&lease=${this.lease.id}` })
+      .catch(ignoring('not_holder'));
+    if (this.#releasing === token) this.#releasing = undefined;
+  }
+}

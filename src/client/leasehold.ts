@@ -1,0 +1,62 @@
+import { acquire, type LockOptions } from './acquire.js';
+import { type Api, createApi } from './api.js';
+import { Discovery } from './discovery.js';
+import { type ElectOptions, elect, type WithLockOptions, type Work, withLock } from './leadership.js';
+import { grantLease, type Lease, type LeaseOptions } from './lease.js';
+import type { Lock } from './lock.js';
+import { Renewer } from './renewer.js';
+import { type StreamEvent, type StreamOptions, stream } from './stream.js';
+import { type ClientOptions, Transport } from './transport.js';
+import { View } from './view.js';
+import { type Change, type Reset, type WatchOptions, watch } from './watch.js';
+
+/** A client of one installation, through any of its gateways. It connects when first used. */
+export class Leasehold {
+  /** Every native route, with failover, deadlines and safe retries. Failures throw `LeaseholdError`. */
+  readonly api: Api;
+  readonly discovery: Discovery;
+  readonly #transport: Transport;
+  readonly #renewer: Renewer;
+
+  constructor(options: ClientOptions = {}) {
+    this.#transport = new Transport(options);
+    this.#renewer = new Renewer(this.#transport);
+    this.api = createApi(this.#transport);
+    this.discovery = new Discovery(this.#transport);
+  }
+
+  /** Grants a lease that renews itself. */
+  lease(options: LeaseOptions): Promise<Lease> {
+    return grantLease(this.#transport, this.#renewer, options);
+  }
+
+  /** Waits its turn for a lock, through gateway restarts if need be. */
+  lock(name: string, options: LockOptions): Promise<Lock> {
+    return acquire(this.#transport, name, options);
+  }
+
+  /** Runs `work` under a lock, and then releases it. If the lock was lost meanwhile, this throws. */
+  withLock<T>(name: string, work: Work<T>, options: WithLockOptions = {}): Promise<T> {
+    return withLock(this, name, work, options);
+  }
+
+  /** Runs `lead` each time this process becomes the leader, until it ends while leading or the signal fires. */
+  elect<T>(name: string, lead: Work<T>, options: ElectOptions = {}): Promise<T | undefined> {
+    return elect(this, name, lead, options);
+  }
+
+  /** Every matching change once and in order, or else a `reset`. */
+  watch<Data = unknown>(options: WatchOptions = {}): AsyncGenerator<Change<Data> | Reset, void> {
+    return watch(this.#transport, options);
+  }
+
+  /** Resolves once the keys under `prefix` are listed, and then keeps them up to date. */
+  view(prefix: string, options: StreamOptions = {}): Promise<View> {
+    return View.open(this.#transport, this.api, prefix, options);
+  }
+
+  /** The events of any SSE route. It reconnects and resumes by itself. */
+  stream<Data = unknown>(path: string, options: StreamOptions = {}): AsyncGenerator<StreamEvent<Data>, void> {
+    return stream(this.#transport, path, options);
+  }
+}

@@ -1,0 +1,83 @@
+import type { Claim } from './claim.js';
+import { LeaseholdError, type Schemas } from './errors.js';
+import type { Lease } from './lease.js';
+import { onAbort } from './signals.js';
+import { Tenure } from './tenure.js';
+import type { Term } from './term.js';
+
+/** A lock that is held, until it is released or lost. */
+export class Lock {
+  readonly name: string;
+  /** The fencing token: higher than that of every earlier grant. */
+  readonly token: number;
+  readonly lease: Lease;
+  /** Pass this as a key write's `fence`, and the write happens only while the lock is held. */
+  readonly fence: { lock: string; token: number };
+  /** Fires before the lock could pass to another by expiry, and when it is found or made to be gone. */
+  readonly signal: AbortSignal;
+  readonly #claim: Claim;
+  readonly #tenure: Tenure;
+  /** The renewal after which the hold was last known to exist. */
+  #confirmed: Term;
+  #checking: Term | undefined;
+  #closed: Promise<void> | undefined;
+
+  constructor(claim: Claim, { name, token }: Schemas['LockGrant']) {
+    const { lease } = claim;
+    this.name = name;
+    this.token = token;
+    this.lease = lease;
+    this.fence = { lock: name, token };
+    this.#claim = claim;
+    this.#confirmed = lease.term;
+    this.#tenure = new Tenure(lease.term.givesUpAt, () =>
+      lease.signal.aborted
+        ? lease.signal.reason
+        : this.#lost('could not be confirmed after a store failover'),
+    );
+    this.signal = this.#tenure.signal;
+
+    const stops = [
+      lease.onRenewed(() => this.#onRenewed(lease.term)),
+      onAbort(lease.signal, (reason) => this.#tenure.end(reason)),
+    ];
+    onAbort(this.signal, () => {
+      for (const stop of stops) stop();
+    });
+  }
+
+  /** The signal fires first. If this throws, the client keeps trying for as long as the lease lasts. */
+  release(): Promise<void> {
+    this.#tenure.end(new LeaseholdError('released', `lock ${JSON.stringify(this.name)} was released`));
+    this.#closed ??= this.#claim.close(this.token);
+    return this.#closed;
+  }
+
+  /**
+   * Within an epoch the hold lasts with its lease, unless someone releases it by hand. A new epoch may
+   * have the lease without the hold, so then a renewal counts only once the hold has been seen.
+   */
+  #onRenewed(term: Term): void {
+    const sameEpoch = term.epoch === this.#confirmed.epoch;
+    if (sameEpoch) this.#tenure.extend(term.givesUpAt);
+    if (sameEpoch && (term.revision === this.#confirmed.revision || this.#checking)) return;
+    void this.#check(term);
+  }
+
+  async #check(term: Term): Promise<void> {
+    this.#checking = term;
+    const timeoutMs = Math.min(2 * term.intervalMs, this.#claim.transport.timeoutMs);
+    const found = await this.#claim.read({ signal: this.signal, timeoutMs }).catch(() => undefined);
+    if (this.#checking === term) this.#checking = undefined;
+    if (found?.token === this.token) {
+      if (term.sentAt > this.#confirmed.sentAt) this.#confirmed = term;
+      this.#tenure.extend(term.givesUpAt);
+    } else if (found) {
+      this.#tenure.end(this.#lost(`is no longer held with token ${this.token}`));
+    }
+  }
+
+  #lost(why: string): LeaseholdError {
+    return new LeaseholdError('lock_lost', `lock ${JSON.stringify(this.name)} ${why}`);
+  }
+}

@@ -1,0 +1,39 @@
+/**
+ * Whether a call may be sent again when nobody knows if it took effect. A `guarded` one cannot take
+ * effect twice, but its repeat is refused if the first try landed.
+ */
+type Repeat = 'freely' | 'guarded' | 'never';
+
+/** Writes that mean the same however often they arrive. */
+const IDEMPOTENT = [
+  /^POST \/v1\/(keepalive|leases\/[^/]+\/keepalive|locks\/.+|tickets)$/,
+  /^DELETE \/v1\/leases\/[^/]+$/,
+  /^PUT \/v1\/discovery\/[^/]+\/members\/[^/]+$/,
+  /^PUT \/v1\/(machines\/[^/]+|units\/[^/]+\/(heartbeats|states)\/[^/]+)$/,
+];
+
+/** How a call may be repeated, and how long it asks the gateway to wait before answering. */
+export function repeatability({ method, path, body }: { method: string; path: string; body?: unknown }): {
+  repeat: Repeat;
+  waitMs: number;
+} {
+  const [pathname, query] = path.split(/\?(.*)/s);
+  const route = `${method} ${pathname}`;
+  const fields = { ...Object.fromEntries(new URLSearchParams(query)), ...parseBody(body) };
+  return { repeat: repeatOf(route, fields), waitMs: Math.max(Number(fields.waitMs) || 0, 0) };
+}
+
+function repeatOf(route: string, fields: Record<string, unknown>): Repeat {
+  if (/^(GET|HEAD) /.test(route) || IDEMPOTENT.some((pattern) => pattern.test(route))) return 'freely';
+  if ('token' in fields && /^(POST \/v1\/discovery$|DELETE \/v1\/locks\/)/.test(route)) return 'freely';
+  if ('ifRevision' in fields || (route === 'POST /v1/leases' && 'id' in fields)) return 'guarded';
+  return 'never';
+}
+
+function parseBody(body: unknown): Record<string, unknown> {
+  try {
+    return typeof body === 'string' && body.startsWith('{') ? JSON.parse(body) : {};
+  } catch {
+    return {};
+  }
+}

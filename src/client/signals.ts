@@ -1,0 +1,70 @@
+/** Callbacks, of which one that throws is reported without disturbing the others or their caller. */
+export class Listeners<Args extends unknown[] = []> {
+  readonly #callbacks = new Set<(...args: Args) => void>();
+
+  /** Returns a function that removes the callback. */
+  add(callback: (...args: Args) => void): () => void {
+    const own = (...args: Args) => callback(...args);
+    this.#callbacks.add(own);
+    return () => void this.#callbacks.delete(own);
+  }
+
+  call(...args: Args): void {
+    for (const callback of this.#callbacks) {
+      try {
+        callback(...args);
+      } catch (error) {
+        queueMicrotask(() => {
+          throw error;
+        });
+      }
+    }
+  }
+}
+
+/** Many calls may share a signal, and Node warns of a leak at eleven listeners. So we add only one. */
+const listenersOf = new WeakMap<AbortSignal, Listeners>();
+
+/** Calls back when the signal fires, or at once if it has. Returns a function that cancels this. */
+export function onAbort(signal: AbortSignal | undefined, callback: (reason: unknown) => void): () => void {
+  if (signal?.aborted) callback(signal.reason);
+  if (!signal || signal.aborted) return () => {};
+  const listeners = listenersOf.get(signal) ?? new Listeners();
+  if (!listenersOf.has(signal)) {
+    listenersOf.set(signal, listeners);
+    signal.addEventListener('abort', () => listeners.call(), { once: true });
+  }
+  return listeners.add(() => callback(signal.reason));
+}
+
+/** A controller that also aborts with any of its parents. Unlike `AbortSignal.any`, it can let go of them. */
+export class Scope extends AbortController {
+  readonly #unlinks: (() => void)[];
+
+  constructor(...parents: (AbortSignal | undefined)[]) {
+    super();
+    this.#unlinks = parents.map((parent) => onAbort(parent, (reason) => this.abort(reason)));
+  }
+
+  unlink(): void {
+    for (const unlink of this.#unlinks) unlink();
+  }
+
+  close(): void {
+    this.unlink();
+    this.abort();
+  }
+}
+
+/** Runs `check`, which may fire the signal, before answering anyone who asks whether it has fired. */
+export function checkWhenAsked(signal: AbortSignal, check: () => void): void {
+  Object.defineProperty(signal, 'aborted', {
+    get() {
+      check();
+      return Reflect.get(AbortSignal.prototype, 'aborted', signal);
+    },
+  });
+  signal.throwIfAborted = () => {
+    if (signal.aborted) throw signal.reason;
+  };
+}

@@ -1,0 +1,120 @@
+import { createParser, type EventSourceMessage } from 'eventsource-parser';
+import { fromNetwork, fromProblem, isPassing, LeaseholdError, unexpectedReply } from './errors.js';
+import { Scope } from './signals.js';
+import { at, backoffMs, checkDuration, now, pause } from './time.js';
+import type { Transport } from './transport.js';
+
+/** Gateways send a heartbeat at least every 15 s, so this is two missed ones. */
+const DEFAULT_SILENCE_MS = 35_000;
+/** The longest event, in characters. */
+const MAX_EVENT_LENGTH = 256 * 1024 * 1024;
+
+export interface StreamOptions {
+  /** Ends the iteration, without an error. */
+  signal?: AbortSignal;
+  /** A connection that is silent for this long is replaced. Default 35 s. */
+  silenceMs?: number;
+  /** Called with the first event of each connection. */
+  onConnect?: () => void;
+  /** Called when a connection ends or cannot be made. Another is tried, unless this throws. */
+  onDisconnect?: (error: LeaseholdError) => void;
+}
+
+export interface StreamEvent<Data = unknown> {
+  event: string;
+  id: string | undefined;
+  data: Data;
+}
+
+/** The events of an SSE route, through as many connections as it takes. Only a lasting refusal throws. */
+export async function* stream<Data>(
+  transport: Transport,
+  path: string,
+  options: StreamOptions,
+): AsyncGenerator<StreamEvent<Data>, void> {
+  const { signal, silenceMs = DEFAULT_SILENCE_MS, onConnect, onDisconnect } = options;
+  checkDuration('silenceMs', silenceMs, 1);
+  let lastId: string | undefined;
+  for (let failures = 0; !signal?.aborted; failures++) {
+    const { gateway } = transport;
+    let fault = new LeaseholdError('unreachable', `${gateway} ended the stream`);
+    let connected = false;
+    try {
+      for await (const message of connection(transport, { gateway, path, lastId, silenceMs, signal })) {
+        if (signal?.aborted) return;
+        const { event = 'message', id } = message;
+        const data = parseData(gateway, message.data);
+        if (event === 'error') throw fromProblem(data);
+        if (connected) failures = 0;
+        else onConnect?.();
+        connected = true;
+        lastId = id ?? lastId;
+        yield { event, id, data };
+      }
+      if (connected) failures = 0;
+    } catch (error) {
+      if (signal?.aborted) return;
+      if (!isPassing(error)) throw error;
+      transport.leave(gateway);
+      fault = error;
+    }
+    if (signal?.aborted) return;
+    onDisconnect?.(fault);
+    await pause(backoffMs(failures), signal);
+  }
+}
+
+interface Connection {
+  gateway: string;
+  path: string;
+  lastId: string | undefined;
+  silenceMs: number;
+  signal: AbortSignal | undefined;
+}
+
+/** Reads only as fast as the caller does, so that a slow one holds back the gateway instead of filling memory. */
+async function* connection(
+  transport: Transport,
+  { gateway, path, lastId, silenceMs, signal }: Connection,
+): AsyncGenerator<EventSourceMessage> {
+  const scope = new Scope(signal);
+  try {
+    const headers = { accept: 'text/event-stream', ...(lastId && { 'last-event-id': lastId }) };
+    const timeoutMs = Math.min(transport.timeoutMs, silenceMs);
+    const call = { method: 'GET', path, headers, timeoutMs, signal: scope.signal, streamed: true };
+    const { response } = await transport.attempt(call, gateway);
+    if (!response.body || !response.headers.get('content-type')?.startsWith('text/event-stream')) {
+      throw unexpectedReply(gateway, response.status);
+    }
+
+    const reader = response.body.getReader();
+    const decoder = new TextDecoder();
+    const messages: EventSourceMessage[] = [];
+    const parser = createParser({
+      maxBufferSize: MAX_EVENT_LENGTH,
+      onEvent: (message) => messages.push(message),
+    });
+    for (;;) {
+      const cancelTimeout = at(now() + silenceMs, () => {
+        scope.abort(new LeaseholdError('timeout', `${gateway} sent nothing for ${silenceMs} ms`));
+      });
+      const { done, value } = await reader
+        .read()
+        .catch((error) => Promise.reject(scope.signal.reason ?? fromNetwork(gateway, error, true)))
+        .finally(cancelTimeout);
+      if (done) return;
+      parser.feed(decoder.decode(value, { stream: true }));
+      yield* messages.splice(0);
+    }
+  } finally {
+    scope.close();
+  }
+}
+
+function parseData(gateway: string, text: string) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw unexpectedReply(gateway, 200);
+  }
+}

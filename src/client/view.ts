@@ -1,0 +1,125 @@
+import type { Api } from './api.js';
+import { isPassing, type Schemas } from './errors.js';
+import { Listeners, Scope } from './signals.js';
+import type { StreamOptions } from './stream.js';
+import { backoffMs, pause } from './time.js';
+import type { Transport } from './transport.js';
+import { type Change, type Reset, watch } from './watch.js';
+
+type Key = Schemas['Key'];
+
+interface Listing {
+  keys: Map<string, Key>;
+  revision: number;
+}
+
+/** The keys under a prefix, kept up to date. */
+export class View {
+  /** Fires when the view stops following: it was closed, or was refused for good. The reason says which. */
+  readonly signal: AbortSignal;
+  readonly #scope: Scope;
+  readonly #keys = new Map<string, Key>();
+  readonly #changed = new Listeners<[Change<Key> | Reset]>();
+  #revision = 0;
+
+  private constructor(
+    private readonly api: Api,
+    private readonly prefix: string,
+    signal: AbortSignal | undefined,
+  ) {
+    this.#scope = new Scope(signal);
+    this.signal = this.#scope.signal;
+  }
+
+  static async open(transport: Transport, api: Api, prefix: string, options: StreamOptions): Promise<View> {
+    const view = new View(api, prefix, options.signal);
+    try {
+      view.#replace(await view.#list());
+    } catch (error) {
+      view.close();
+      throw error;
+    }
+    view
+      .#follow(transport, options)
+      .catch((error) => view.#scope.abort(error))
+      .finally(() => view.close());
+    return view;
+  }
+
+  /** By name. It is always the same map. */
+  get keys(): ReadonlyMap<string, Key> {
+    return this.#keys;
+  }
+
+  /** The revision of the last list or change that the view took in. */
+  get revision(): number {
+    return this.#revision;
+  }
+
+  /** Calls back after each change, and after listing again. Returns a function that stops this. */
+  onChange(callback: (event: Change<Key> | Reset) => void): () => void {
+    return this.#changed.add(callback);
+  }
+
+  close(): void {
+    this.#scope.close();
+  }
+
+  async #follow(transport: Transport, options: StreamOptions): Promise<void> {
+    const { signal, prefix } = this;
+    while (!signal.aborted) {
+      const after = this.#revision;
+      for await (const event of watch<Key>(transport, {
+        ...options,
+        topics: 'keys',
+        prefix,
+        after,
+        signal,
+      })) {
+        if (event.type === 'reset') break;
+        this.#apply(event);
+      }
+      signal.throwIfAborted();
+      this.#replace(await this.#listPatiently());
+      const revision = `${this.#revision}`;
+      this.#changed.call({ type: 'reset', revision, cursor: revision });
+    }
+  }
+
+  #apply(change: Change<Key>): void {
+    this.#revision = Number(change.revision);
+    // Later pages of a list may be ahead of the revision from which the watch began.
+    if (this.#revision <= (this.#keys.get(change.subject)?.modRevision ?? 0)) return;
+    if (change.type === 'key.put') this.#keys.set(change.subject, change.data);
+    else if (!this.#keys.delete(change.subject)) return;
+    this.#changed.call(change);
+  }
+
+  #replace({ keys, revision }: Listing): void {
+    this.#keys.clear();
+    for (const [name, key] of keys) this.#keys.set(name, key);
+    this.#revision = revision;
+  }
+
+  async #listPatiently(): Promise<Listing> {
+    for (let failures = 0; ; failures++) {
+      try {
+        return await this.#list();
+      } catch (error) {
+        if (!isPassing(error)) throw error;
+        await pause(backoffMs(failures), this.signal);
+      }
+    }
+  }
+
+  async #list(): Promise<Listing> {
+    const { signal, prefix } = this;
+    const keys = new Map<string, Key>();
+    for (let cursor: string | undefined; ; ) {
+      const { data } = await this.api.GET('/v1/keys', { params: { query: { prefix, cursor } }, signal });
+      for (const key of data.items) keys.set(key.key, key);
+      if (data.nextCursor === undefined) return { keys, revision: data.revision };
+      cursor = data.nextCursor;
+    }
+  }
+}
