@@ -1,5 +1,227 @@
+import { randomBytes } from 'node:crypto';
+import { EMPTY, fromJson, toJson } from '../../store/bytes.js';
+import type { Change, Condition, Op } from '../../store/contract.js';
 import type { Context } from '../context.js';
+import { hasCode, quote, Refusal } from '../errors.js';
+import { addressOf } from '../keyspace.js';
+import { internalLeaseId } from '../leases/ids.js';
+import { listSpan, type Page, type PageQuery } from '../paging.js';
+import { absent, atRevision, entryOf, RACED, resultOf, untilWon } from '../transactions.js';
+import { TIME_UP, waiting } from '../waiting.js';
+import {
+  type Applicant,
+  clusterId,
+  clusterOf,
+  clusters,
+  departures,
+  latecomers,
+  type Member,
+  members,
+  names,
+  type Settings,
+} from './layout.js';
+import { hasRoom, isComplete, type Roster, readRoster, tokenNotFound, toRoster } from './roster.js';
+import { checkApplicant, checkSize, checkToken } from './rules.js';
 
-export class Discovery {
-  constructor(readonly context: Context) {}
+export const DEFAULT_TOKEN_TTL_MS = 7 * 24 * 60 * 60 * 1000;
+export const MAX_LATECOMERS = 100;
+
+export interface Progress extends Settings {
+  id: string;
+  joined: number;
+  complete: boolean;
 }
+
+export interface Wait {
+  waitMs: number;
+  hangUp?: AbortSignal;
+}
+
+export interface Joined {
+  roster: Roster;
+  /** False if it had joined before. */
+  added: boolean;
+}
+
+/** Lets the members of a new cluster find each other: the first `size` to join under a token are the cluster. */
+export class Discovery {
+  constructor(private readonly context: Context) {}
+
+  /** Repeating it with the same token and settings changes nothing, and gives the same answer. */
+  async create(request: { size: number; token?: string; ttlMs?: number }) {
+    const { size, token = randomBytes(16).toString('hex'), ttlMs = DEFAULT_TOKEN_TTL_MS } = request;
+    checkSize(size);
+    checkToken(token);
+    const id = clusterId(token);
+    const key = clusters.key(id);
+    const lease = internalLeaseId();
+    const value = fromJson({ size, ttlMs } satisfies Settings);
+    const result = await this.context.store.transact({
+      when: [absent({ key })],
+      ops: [
+        { op: 'grant', id: lease, ttlMs, meta: EMPTY },
+        { op: 'put', key, value, lease },
+      ],
+      otherwise: [{ op: 'range', key }],
+    });
+    if (!result.succeeded && entryOf(result)?.value !== value) {
+      throw new Refusal('token_exists', 'the token already exists, with another size or ttlMs');
+    }
+    return { token, id, size, ttlMs };
+  }
+
+  async read(token: string): Promise<Roster> {
+    const id = clusterId(token);
+    return toRoster(id, await this.context.store.transact({ ops: readRoster(id) }));
+  }
+
+  async list(query: PageQuery): Promise<Page<Progress>> {
+    const { store } = this.context;
+    const page = await listSpan(store, clusters.span(), query, (entry) => ({
+      ...toJson<Settings>(entry.value),
+      id: clusterOf(entry),
+    }));
+    const counts = await store.transact({
+      ops: page.items.map(({ id }) => ({ op: 'range', ...members.span(id), limit: 0, count: true })),
+    });
+    const items = page.items.map((cluster, index) => {
+      const joined = resultOf('range', counts, index).count ?? 0;
+      return { ...cluster, joined, complete: joined >= cluster.size };
+    });
+    return { ...page, items };
+  }
+
+  async delete(token: string): Promise<void> {
+    const { lease } = await this.read(token);
+    await this.context.store.revoke(lease).catch((error) => {
+      throw hasCode(error, 'lease_not_found') ? tokenNotFound() : error;
+    });
+  }
+
+  /** The guards name only this member's id and name and the count, so rivals never make each other retry. */
+  join(token: string, applicant: Applicant): Promise<Joined> {
+    checkApplicant(applicant);
+    const { name, urls } = applicant;
+    return untilWon(async () => {
+      const roster = await this.read(token);
+      if (hasJoined(roster.members, applicant)) return { roster, added: false };
+      if (isComplete(roster)) throw clusterFull(roster);
+      if (roster.members.some((member) => member.name === name)) {
+        throw new Refusal('duplicate_name', `another member has the name ${quote(name)}`);
+      }
+      const { id, lease } = roster;
+      const key = members.key(id, applicant.id);
+      const nameKey = names.key(id, name);
+      const after = await this.#write(
+        roster,
+        [hasRoom(roster), absent({ key }), absent({ key: nameKey })],
+        [
+          { op: 'put', key, value: fromJson({ name, urls }), lease },
+          { op: 'put', key: nameKey, lease },
+        ],
+      );
+      return after === RACED ? RACED : { roster: after, added: true };
+    });
+  }
+
+  /** Notes one that `join` found no room for. etcd must find itself after the others to know that it is left out. */
+  joinLate(token: string, applicant: Applicant): Promise<Joined> {
+    const { name, urls } = applicant;
+    return untilWon(async () => {
+      const roster = await this.read(token);
+      if (hasJoined(roster.latecomers, applicant)) return { roster, added: false };
+      if (!isComplete(roster)) return this.join(token, applicant);
+      if (roster.latecomers.length >= MAX_LATECOMERS) throw clusterFull(roster);
+      const { id, lease } = roster;
+      const key = latecomers.key(id, applicant.id);
+      const after = await this.#write(
+        roster,
+        [absent({ key }), { ...latecomers.span(id), field: 'count', is: '<', to: MAX_LATECOMERS }],
+        [{ op: 'put', key, value: fromJson({ name, urls }), lease }],
+      );
+      return after === RACED ? RACED : { roster: after, added: true };
+    });
+  }
+
+  leave(token: string, memberId: string): Promise<{ roster: Roster; member: Member }> {
+    return untilWon(async () => {
+      const roster = await this.read(token);
+      const member = roster.members.find(({ id }) => id === memberId);
+      if (!member) throw new Refusal('not_found', 'no member has that id');
+      if (isComplete(roster)) {
+        throw new Refusal('cluster_complete', 'the cluster is complete, so its membership cannot change');
+      }
+      const { id, lease } = roster;
+      const key = members.key(id, memberId);
+      const after = await this.#write(
+        roster,
+        [hasRoom(roster), atRevision(key, member.revision)],
+        [
+          { op: 'delete', key },
+          { op: 'delete', key: names.key(id, member.name) },
+          { op: 'put', key: departures.key(id), lease },
+        ],
+      );
+      return after === RACED ? RACED : { roster: after, member };
+    });
+  }
+
+  /** The roster once `wanted` have joined, by default all; or as it is when the time is up. */
+  awaitMembers(token: string, wait: Wait, wanted = Number.POSITIVE_INFINITY): Promise<Roster> {
+    return this.#await(token, wait, (roster) => {
+      let missing = Math.min(wanted, roster.size) - roster.members.length;
+      if (missing <= 0) return undefined;
+      // Counting spares each of a large cluster's waiters a read for every join.
+      return (change) => change.type !== 'put' || (members.has(addressOf(change)) && --missing === 0);
+    });
+  }
+
+  /** The first roster that is `ready`; or as it is when the time is up. */
+  awaitRoster(token: string, wait: Wait, ready: (roster: Roster) => boolean): Promise<Roster> {
+    return this.#await(token, wait, (roster) => (ready(roster) ? undefined : () => true));
+  }
+
+  /** `awaited` gives a test for the change after which to read again, or nothing to stop waiting. */
+  async #await(
+    token: string,
+    { waitMs, hangUp }: Wait,
+    awaited: (roster: Roster) => ((change: Change) => boolean) | undefined,
+  ): Promise<Roster> {
+    const { feed, stopping } = this.context;
+    if (waitMs === 0) return this.read(token);
+    return waiting([hangUp, stopping], waitMs, async (signal) => {
+      for (;;) {
+        const roster = await this.read(token);
+        const wakes = awaited(roster);
+        if (!wakes || signal.reason === TIME_UP) return roster;
+        const prefixes = [clusters, members, latecomers].map((space) => space.key(roster.id));
+        await feed.changed(roster.revision, prefixes, signal, wakes).catch((reason) => {
+          if (reason !== TIME_UP) throw reason;
+        });
+      }
+    });
+  }
+
+  /** Writes to the cluster that `roster` was read from, and returns the roster that results. */
+  async #write({ id, createRevision }: Roster, when: Condition[], ops: Op[]): Promise<Roster | typeof RACED> {
+    const result = await this.context.store.transact({
+      when: [atRevision(clusters.key(id), createRevision), ...when],
+      ops: [...ops, ...readRoster(id)],
+    });
+    return result.succeeded ? toRoster(id, result) : RACED;
+  }
+}
+
+/** Whether this very applicant is among them. Refuses another that has its id. */
+function hasJoined(joined: Member[], { id, name, urls }: Applicant): boolean {
+  const member = joined.find((each) => each.id === id);
+  if (!member) return false;
+  if (member.name === name && member.urls.toSorted().join() === urls.toSorted().join()) return true;
+  throw new Refusal(
+    'duplicate_id',
+    `member ${quote(member.name)} has this id, with another name or other URLs`,
+  );
+}
+
+const clusterFull = ({ size }: Roster) =>
+  new Refusal('cluster_full', `the cluster is full: all ${size} members have joined`);
