@@ -1,35 +1,23 @@
-import { isPassing, LeaseholdError } from './errors.js';
+import { isPassing, LeaseholdError, type Schemas } from './errors.js';
 import { backoffMs, checkDuration, now, pause, waitMsUntil } from './time.js';
 import { type Call, jsonCall, readJson, segment, type Transport } from './transport.js';
 
 const DEFAULT_MAX_BACKOFF_MS = 30_000;
-/** A wait is answered as soon as the cluster is complete; this only sets how late its progress may be. */
-const PROGRESS_MS = 1000;
+/** There is no queue to lose a place in, so a long wait is made of requests that proxies will not cut. */
+const MAX_REQUEST_WAIT_MS = 30_000;
 
-export interface Member {
-  id: string;
-  name: string;
-  urls: string[];
-}
-
-export interface Cluster {
-  size: number;
-  complete: boolean;
-  /** In the order they joined. */
-  members: Member[];
-  /** `name=url,…`, once complete. */
-  initialCluster?: string;
-}
+export type Cluster = Schemas['DiscoveryCluster'];
+export type Member = Schemas['DiscoveryMember'];
 
 export interface JoinOptions {
-  /** How long to wait for the others, and for a gateway, before failing with `timeout`. Default: for ever. */
+  /** How long to wait for the others, and for a gateway. Default: for ever. */
   waitMs?: number;
   /** The cap on the pause between tries. Default 30 s. */
   maxBackoffMs?: number;
   signal?: AbortSignal;
-  /** Called whenever the number of members changes. */
+  /** Called on joining, and whenever the number of members changes. */
   onProgress?: (cluster: Cluster) => void;
-  /** Called when a gateway fails, with the pause before the next try. */
+  /** Called when no gateway answers, with the pause before the next try. */
   onRetry?: (error: LeaseholdError, delayMs: number) => void;
 }
 
@@ -38,26 +26,18 @@ export class Discovery {
   constructor(private readonly transport: Transport) {}
 
   /** Makes a token for a cluster of `size` members. Choosing it here is what makes this safe to repeat. */
-  async create({
-    token = randomToken(),
-    signal,
-    ...settings
-  }: {
-    size: number;
-    token?: string;
-    ttlMs?: number;
-    signal?: AbortSignal;
-  }): Promise<{ token: string; url: string; size: number }> {
+  async create(request: Schemas['DiscoveryRequest'] & { signal?: AbortSignal }) {
+    const { token = randomToken(), signal, ...settings } = request;
     const call = jsonCall('POST', '/v1/discovery', { ...settings, token });
-    return readJson(await this.transport.send({ ...call, signal }));
+    return readJson<Schemas['DiscoveryToken']>(await this.transport.send({ ...call, signal }));
   }
 
   /** The cluster as it is, once it is complete or `waitMs` has passed. */
   async get(token: string, { waitMs = 0, signal }: { waitMs?: number; signal?: AbortSignal } = {}) {
     const deadline = now() + checkDuration('waitMs', waitMs);
     for (;;) {
-      const call = lookUp(token, Math.min(waitMsUntil(deadline), 60_000));
-      const cluster = readJson<Cluster>(await this.transport.send({ ...call, signal }));
+      const { method, path } = this.#wait(token, deadline);
+      const cluster = readJson<Cluster>(await this.transport.send({ method, path, signal }));
       if (cluster.complete || now() >= deadline) return cluster;
     }
   }
@@ -70,38 +50,50 @@ export class Discovery {
   ): Promise<Cluster> {
     const { waitMs = Number.POSITIVE_INFINITY, onProgress } = options;
     const deadline = now() + checkDuration('waitMs', waitMs);
-    const path = `/v1/discovery/${segment(token)}/members/${segment(id)}`;
-    await this.#persist(() => jsonCall('PUT', path, { name, urls }), deadline, options);
+    const join = jsonCall('PUT', `/v1/discovery/${segment(token)}/members/${segment(id)}`, { name, urls });
+    let cluster = await this.#persist(() => join, deadline, options);
+    onProgress?.(cluster);
 
-    for (let reported: number | undefined; ; ) {
-      const nextWaitMs = () => (reported === undefined ? 0 : Math.min(waitMsUntil(deadline), PROGRESS_MS));
-      const reply = await this.#persist(() => lookUp(token, nextWaitMs()), deadline, options);
-      const cluster = readJson<Cluster>(reply);
-      const { length } = cluster.members;
-      if (length !== reported) onProgress?.(cluster);
-      reported = length;
-      if (cluster.complete) return cluster;
+    while (!cluster.complete) {
+      const joined = cluster.members.length;
       if (now() >= deadline) {
         throw new LeaseholdError(
           'timeout',
-          `only ${length} of ${cluster.size} members joined in ${waitMs} ms`,
+          `only ${joined} of ${cluster.size} members joined in ${waitMs} ms`,
         );
       }
+      cluster = await this.#persist(() => this.#wait(token, deadline, joined + 1), deadline, options);
+      // If this member was removed, or lost in a failover, the cluster must not complete for it without it.
+      if (!cluster.members.some((member) => member.id === id)) {
+        cluster = await this.#persist(() => join, deadline, options);
+      }
+      if (cluster.members.length !== joined) onProgress?.(cluster);
     }
+    return cluster;
+  }
+
+  #wait(token: string, deadline: number, minMembers?: number): Call {
+    const waitMs = Math.min(waitMsUntil(deadline), MAX_REQUEST_WAIT_MS);
+    const query = `waitMs=${waitMs}${minMembers ? `&minMembers=${minMembers}` : ''}`;
+    return {
+      method: 'GET',
+      path: `/v1/discovery/${segment(token)}?${query}`,
+      timeoutMs: waitMs + this.transport.timeoutMs,
+    };
   }
 
   /** Members often boot before the gateways do, so a passing fault ends nothing until the deadline. */
-  async #persist(next: () => Call, deadline: number, options: JoinOptions) {
+  async #persist(next: () => Call, deadline: number, options: JoinOptions): Promise<Cluster> {
     const { signal, onRetry, maxBackoffMs: maxMs = DEFAULT_MAX_BACKOFF_MS } = options;
-    const { gateways, timeoutMs } = this.transport;
+    const { length } = this.transport.gateways;
     for (let tries = 1; ; tries++) {
       try {
-        return await this.transport.attempt({ ...next(), signal, timeoutMs: PROGRESS_MS + timeoutMs });
+        return readJson(await this.transport.attempt({ ...next(), signal }));
       } catch (error) {
         if (signal?.aborted || !isPassing(error)) throw error;
-        if (tries % gateways.length !== 0) continue;
+        if (tries % length !== 0) continue;
         if (now() >= deadline) throw error;
-        const backoff = backoffMs(tries / gateways.length - 1, { firstMs: 250, maxMs });
+        const backoff = backoffMs(tries / length - 1, { firstMs: 250, maxMs });
         const delayMs = Math.ceil(Math.min(backoff, deadline - now()));
         onRetry?.(error, delayMs);
         await pause(delayMs, signal);
@@ -109,11 +101,6 @@ export class Discovery {
     }
   }
 }
-
-const lookUp = (token: string, waitMs: number): Call => ({
-  method: 'GET',
-  path: `/v1/discovery/${segment(token)}?waitMs=${waitMs}`,
-});
 
 function randomToken(): string {
   const bytes = crypto.getRandomValues(new Uint8Array(16));

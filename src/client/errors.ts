@@ -24,7 +24,7 @@ export class LeaseholdError extends Error {
 
 export const invalid = (message: string) => new LeaseholdError('invalid_request', message);
 
-export function hasCode(error: unknown, ...codes: string[]): error is LeaseholdError {
+export function hasCode(error: unknown, ...codes: string[]): boolean {
   return error instanceof LeaseholdError && codes.includes(error.code);
 }
 

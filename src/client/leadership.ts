@@ -77,7 +77,7 @@ export async function elect<T>(
       return await withLock(client, name, term, options);
     } catch (error) {
       if (signal?.aborted && (error === signal.reason || (error as Error)?.name === 'AbortError')) break;
-      const deposed = hasCode(error, 'lease_lost', 'lock_lost');
+      const deposed = hasCode(error, 'lease_lost', 'lock_lost', 'fenced');
       const setBack = !led && (isPassing(error) || hasCode(error, 'lease_not_found', 'too_many_waiters'));
       if (!deposed && !setBack) throw error;
       onError?.(error);

@@ -67,19 +67,14 @@ export class Renewer {
 
   #renewDue(): void {
     const time = now();
-    const riding: Entry[] = [];
-    let nextDueAt = Number.POSITIVE_INFINITY;
-    for (const entry of this.#entries.values()) {
-      if (entry.ridesFrom <= time) riding.push(entry);
-      nextDueAt = Math.min(nextDueAt, entry.dueAt);
-    }
-    this.#wakesAt = Number.POSITIVE_INFINITY;
-    if (nextDueAt > time) return this.#wakeBy(nextDueAt);
-
+    const entries = [...this.#entries.values()];
+    const isDue = entries.some(({ dueAt }) => dueAt <= time);
+    const riding = isDue ? entries.filter(({ ridesFrom }) => ridesFrom <= time) : [];
     for (let start = 0; start < riding.length; start += MAX_BATCH) {
       void this.#renew(riding.slice(start, start + MAX_BATCH));
     }
-    for (const { dueAt } of this.#entries.values()) this.#wakeBy(dueAt);
+    this.#wakesAt = Number.POSITIVE_INFINITY;
+    this.#wakeBy(entries.reduce((soonest, { dueAt }) => Math.min(soonest, dueAt), this.#wakesAt));
   }
 
   /**
