@@ -1,39 +1,110 @@
-import { type Command, Option } from 'commander';
-import { parseDuration } from './duration.js';
+import type { Command } from 'commander';
+import type { Logger } from 'pino';
+import { readSettingFile } from '../http/files.js';
+import type { Gateway, GatewayOptions } from '../http/gateway.js';
+import type { Store } from '../store/contract.js';
+import { readFlags, type ServeFlags, serveOptions } from './serve-flags.js';
+
+/** After the drain the process is gone within this time, even if the store hangs. */
+const EXIT_WITHIN_MS = 4500;
 
 export function addServe(program: Command): void {
-  program
+  const command = program
     .command('serve')
     .description('Run a gateway')
-    .option('--host <address>', 'address to listen on', '127.0.0.1')
-    .option('--port <port>', 'port to listen on', Number, 7420)
-    .option('--store <url>', 'memory, or a Redis URL', 'memory')
-    .option('--store-prefix <prefix>', 'installations with different prefixes share nothing', 'leasehold')
-    .addOption(new Option('--scheduler <on|off>').choices(['on', 'off']).default('on'))
-    .option('--lock-quarantine <duration>', 'after lost history, how long no lock is granted', parseDuration)
-    .option('--drain <duration>', 'after SIGTERM, how long to fail readiness while serving', parseDuration)
-    .option('--allow-origin <origin...>', 'other browser origins that may call')
-    .option('--log-level <level>', 'pino level', 'info')
-    .action(async (flags) => {
-      const log = (await import('pino')).pino({ level: flags.logLevel });
-      const store =
-        flags.store === 'memory'
-          ? new (await import('../store/memory/index.js')).MemoryStore()
-          : await (await import('../store/redis/index.js')).openRedisStore({
-              url: flags.store,
-              prefix: flags.storePrefix,
-              log,
-            });
-      const gateway = await (await import('../http/gateway.js')).startGateway({
-        ...flags,
-        store,
-        log,
-        scheduler: flags.scheduler === 'on',
-        lockQuarantineMs: flags.lockQuarantine,
-        drainMs: flags.drain,
-        allowOrigins: flags.allowOrigin,
-      });
-      for (const signal of ['SIGTERM', 'SIGINT'])
-        process.on(signal, () => void gateway.close().then(() => process.exit(0)));
-    });
+    .addHelpText(
+      'after',
+      '\nEvery flag is also LEASEHOLD_<FLAG> in the environment, such as LEASEHOLD_TOKENS_FILE.',
+    )
+    .configureOutput({ outputError: (message, write) => write(`leasehold: ${oneSafeLine(message)}\n`) })
+    .action(() => serve(readFlags(command, process.env)));
+  for (const option of serveOptions()) command.addOption(option);
+}
+
+/** Commander quotes a bad argument whole, and a Redis URL may hold a password. */
+function oneSafeLine(message: string): string {
+  return message
+    .replace(/^error: /, '')
+    .replace(/(redis\S*?:\/\/)\S*[^\s']/g, '$1…')
+    .replaceAll('\n', ' ')
+    .trim();
+}
+
+async function serve(flags: ServeFlags): Promise<void> {
+  const log = await createLog(flags.logLevel);
+  let gateway: Gateway | undefined;
+  let stopping = false;
+
+  function stop(signal: NodeJS.Signals) {
+    if (!gateway) process.exit(0);
+    // Under `npm start`, Ctrl-C arrives twice: from the terminal, and from npm.
+    if (stopping) return;
+    stopping = true;
+    log.info({ signal }, 'shutting down');
+    setTimeout(() => process.exit(0), (flags.drain ?? 0) + EXIT_WITHIN_MS);
+    void gateway.close().then(() => process.exit(0));
+  }
+  process.on('SIGTERM', stop).on('SIGINT', stop);
+  // With nothing to reload, SIGHUP keeps its usual meaning: the terminal has gone.
+  if (flags.tokensFile || flags.tlsCert) process.on('SIGHUP', () => gateway?.reload());
+
+  const [store, { startGateway, isLoopback }] = await Promise.all([
+    openStore(flags, log),
+    import('../http/gateway.js'),
+  ]);
+  gateway = await startGateway({ ...gatewayOptions(flags), store, log });
+
+  if (flags.store === 'memory')
+    log.warn('the store is in memory, so a restart forgets everything; --store redis://… keeps it');
+  if (isLoopback(flags.host)) return;
+  if (!flags.tokensFile)
+    log.warn('no token is required: anyone who can connect can run commands on every agent');
+  else if (!flags.tlsCert) log.warn('without --tls-cert, tokens cross the network as plain text');
+}
+
+async function createLog(level: string): Promise<Logger> {
+  const { pino } = await import('pino');
+  if (!process.stdout.isTTY) return pino({ level });
+  const { default: pretty } = await import('pino-pretty');
+  return pino({ level, base: null }, pretty({ sync: true, singleLine: true }));
+}
+
+async function openStore(flags: ServeFlags, log: Logger): Promise<Store> {
+  const { store: url, history } = flags;
+  if (url === 'memory') {
+    const { MemoryStore } = await import('../store/memory/index.js');
+    return new MemoryStore({ history });
+  }
+  const { openRedisStore } = await import('../store/redis/index.js');
+  const ca = flags.redisCa && readSettingFile('the Redis CA', flags.redisCa);
+  return openRedisStore({
+    url,
+    prefix: flags.storePrefix,
+    minReplicas: flags.redisMinReplicas,
+    history,
+    ca,
+    log,
+  });
+}
+
+function gatewayOptions(flags: ServeFlags): Omit<GatewayOptions, 'store'> {
+  const { tlsCert: cert, tlsKey: key, tlsClientCa: clientCa } = flags;
+  return {
+    host: flags.host,
+    port: flags.port,
+    lockQuarantineMs: flags.lockQuarantine,
+    scheduler: flags.scheduler === 'on',
+    collect: flags.collect,
+    collectEveryMs: flags.collectEvery,
+    publicUrl: flags.publicUrl,
+    allowOrigins: flags.allowOrigin,
+    allowHosts: flags.allowHost,
+    tokensFile: flags.tokensFile,
+    insecure: flags.insecure,
+    tls: cert && key ? { cert, key, clientCa } : undefined,
+    rateLimit: flags.rateLimit,
+    maxStreams: flags.maxStreams,
+    idleTimeoutMs: flags.idleTimeout,
+    drainMs: flags.drain,
+  };
 }

@@ -1,10 +1,15 @@
 import { randomBytes } from 'node:crypto';
 import cors from '@fastify/cors';
 import type { TypeBoxTypeProvider } from '@fastify/type-provider-typebox';
-import Fastify, { type FastifyBaseLogger, LogController } from 'fastify';
+import Fastify, { type FastifyReply, type FastifyRequest, LogController } from 'fastify';
+import { type Logger, stdSerializers } from 'pino';
 import { invalid, Refusal } from '../core/errors.js';
 import type { Core } from '../core/index.js';
+import type { Access } from './access/index.js';
+import { accessRoutes } from './access/routes.js';
+import { type AdmissionOptions, admission } from './admission.js';
 import { MAX_BODY_BYTES, parseBodies, parseNativeBody } from './body.js';
+import { bodyDeadline } from './body-deadline.js';
 import { dashboardRoutes } from './dashboard.js';
 import { etcdDiscoveryDialect } from './dialects/discovery/index.js';
 import { etcdDialect } from './dialects/etcd/index.js';
@@ -13,21 +18,33 @@ import { kubernetesDialect } from './dialects/kubernetes/index.js';
 import { versionRoute } from './dialects/version.js';
 import { sendProblem } from './errors.js';
 import { type GuardOptions, guard } from './guard.js';
+import { type Listener, refuseConnection } from './listener.js';
+import { metricsRoute } from './metrics/index.js';
+import { RequestMeter } from './metrics/requests.js';
+import type { StoreMeter } from './metrics/store.js';
 import { describeApi } from './openapi.js';
 import type { App, Routes, Services } from './route.js';
 import type { Streams } from './streams.js';
 import { nativeApi } from './v1/index.js';
 import { useSchemas } from './validation.js';
 
-export interface AppOptions extends GuardOptions {
-  /** The address that others should use for the gateway. By default, the one that each request used. */
-  publicUrl?: string;
-  /** How long an idle connection stays open. Keep it above the balancer's own limit. Default 75 s. */
-  idleTimeoutMs?: number;
+export interface AppOptions extends GuardOptions, AdmissionOptions {
+  /** For tests, which cannot wait for the real one. */
+  bodyTimeoutMs?: number;
+}
+
+export interface AppParts {
+  core: Core;
+  streams: Streams;
+  listener: Listener;
+  storeMeter: StoreMeter;
+  /** Undefined if the gateway asks for no tokens. */
+  access: Access | undefined;
 }
 
 const APIS: Routes[] = [
   nativeApi,
+  accessRoutes,
   etcdDialect,
   etcdDiscoveryDialect,
   kubernetesDialect,
@@ -36,50 +53,80 @@ const APIS: Routes[] = [
   dashboardRoutes,
 ];
 
-/** Builds the HTTP app over core, without listening. */
-export async function buildApp(core: Core, streams: Streams, options: AppOptions): Promise<App> {
-  const idPrefix = randomBytes(4).toString('hex');
-  let requests = 0;
-  const app: App = Fastify({
-    loggerInstance: core.context.log as FastifyBaseLogger,
-    logController: new LogController({ disableRequestLogging: true }),
-    // A logger for each request would cost more than a renewal does; lines name their `reqId` instead.
-    childLoggerFactory: (logger) => logger,
-    genReqId: () => `${idPrefix}-${++requests}`,
-    bodyLimit: MAX_BODY_BYTES,
-    keepAliveTimeout: options.idleTimeoutMs ?? 75_000,
-    return503OnClosing: false,
-    exposeHeadRoutes: false,
-    // Names have limits of their own, with clearer messages than a router's.
-    routerOptions: { maxParamLength: 16_384 },
-    frameworkErrors: (_error, request, reply) =>
-      sendProblem(invalid('the path is not valid percent-encoded UTF-8'), request, reply),
-  }).withTypeProvider<TypeBoxTypeProvider>();
+const METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE'];
 
+/** Builds the HTTP app over core, without listening. */
+export async function buildApp(parts: AppParts, options: AppOptions): Promise<App> {
+  const { core, streams, listener, storeMeter, access } = parts;
+  const { log } = core.context;
+  const app = createFastify(listener, log);
   useSchemas(app);
   parseBodies(app, parseNativeBody);
   app.setErrorHandler(sendProblem);
-  app.setNotFoundHandler((request) => {
-    throw new Refusal('not_found', `no route answers ${request.method} at this path; /docs lists them`);
-  });
+  app.setNotFoundHandler(refuseUnrouted);
 
-  app.addHook('onRequest', guard(options));
+  // Every renewal passes these hooks, so none of them awaits anything.
+  const requests = new RequestMeter(log.isLevelEnabled('debug'));
+  app.addHook('onRequest', requests.hook);
+  app.addHook('onRequest', bodyDeadline(options.bodyTimeoutMs));
+  app.addHook('onRequest', guard(options, access !== undefined));
+  // Before admission: a preflight carries no token, and a page must be able to read a 401.
   if (options.allowOrigins?.length) {
     await app.register(cors, {
       origin: options.allowOrigins.includes('*') || [...options.allowOrigins],
-      methods: ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE'],
-      exposedHeaders: ['retry-after'],
+      methods: METHODS,
+      exposedHeaders: ['retry-after', 'x-request-id'],
       maxAge: 600,
     });
   }
+  app.decorateRequest('caller', undefined);
+  app.addHook('onRequest', admission(access, options));
   await describeApi(app);
 
   const services: Services = {
     ...core,
     streams,
     publicUrl: (request) => options.publicUrl?.replace(/\/+$/, '') ?? `${request.protocol}://${request.host}`,
-    isToken: () => undefined,
+    isToken: (token) => access && access.find(token) !== undefined,
   };
+  metricsRoute(app, services, { requests, store: storeMeter });
   for (const routes of APIS) app.register(async (scope: App) => routes(scope, services));
   return app;
+}
+
+function createFastify(listener: Listener, log: Logger): App {
+  const idPrefix = randomBytes(4).toString('hex');
+  let requests = 0;
+  const requestLog = log.child({}, { serializers: { err: withoutUrl } });
+  return Fastify({
+    serverFactory: listener.serve,
+    clientErrorHandler: refuseConnection,
+    // Given a logger of its own, Fastify would listen to and time every reply.
+    logController: new LogController({ disableRequestLogging: true }),
+    // A logger for each request would cost more than a renewal does; lines name their `reqId` instead.
+    childLoggerFactory: () => requestLog,
+    genReqId: () => `${idPrefix}-${++requests}`,
+    bodyLimit: MAX_BODY_BYTES,
+    return503OnClosing: false,
+    forceCloseConnections: false,
+    exposeHeadRoutes: false,
+    // Names have limits of their own, with clearer messages than a router's.
+    routerOptions: { maxParamLength: 16_384 },
+    frameworkErrors: (_error, request, reply) =>
+      sendProblem(invalid('the path is not valid percent-encoded UTF-8'), request, reply),
+  }).withTypeProvider<TypeBoxTypeProvider>();
+}
+
+/** Fastify's own errors can quote the URL, which can hold a ticket or a discovery token. */
+function withoutUrl(error: Error & { code?: unknown }) {
+  return `${error?.code}`.startsWith('FST_') ? { code: error.code } : stdSerializers.err(error);
+}
+
+function refuseUnrouted({ server, method, url }: FastifyRequest, reply: FastifyReply): never {
+  const allowed = METHODS.filter(
+    (other) => other !== method && server.findRoute({ method: other, url }),
+  ).join(', ');
+  if (!allowed) throw new Refusal('not_found', `no route answers ${method} at this path; /docs lists them`);
+  reply.header('allow', allowed);
+  throw new Refusal('method_not_allowed', `this path takes ${allowed}, not ${method}`);
 }

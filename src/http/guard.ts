@@ -7,20 +7,30 @@ export interface GuardOptions {
   allowOrigins?: readonly string[];
   /** Host names, besides `localhost` and IP addresses, that it answers to; `*` for any. */
   allowHosts?: readonly string[];
+  /** The address that others should use for the gateway. By default, the one that each request used. */
+  publicUrl?: string;
 }
 
 /**
  * Keeps web pages away from a gateway that trusts its network: one from another origin is refused by its
  * Origin header, and one that re-points its own name at the gateway (DNS rebinding) by its Host header.
  */
-export function guard({ allowOrigins = [], allowHosts = [] }: GuardOptions): onRequestHookHandler {
+export function guard(options: GuardOptions, tokensRequired: boolean): onRequestHookHandler {
+  const { allowOrigins = [], allowHosts = [], publicUrl } = options;
   const hosts = new Set(['localhost', ...allowHosts.map((host) => hostName(host))]);
   const origins = new Set(allowOrigins);
+  if (publicUrl !== undefined) {
+    const { host, origin } = new URL(publicUrl);
+    hosts.add(hostName(host));
+    origins.add(origin);
+  }
+  // A rebinding page has no token to send.
+  const anyHost = tokensRequired || hosts.has('*');
   let lastGoodHost = '';
 
   return (request, _reply, done) => {
     const { host } = request;
-    if (host !== lastGoodHost && !hosts.has('*') && !request.routeOptions.config.probe) {
+    if (!anyHost && host !== lastGoodHost && !request.routeOptions.config.probe) {
       const name = hostName(host);
       if (!hosts.has(name) && !isIP(name)) {
         return done(

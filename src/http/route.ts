@@ -2,6 +2,7 @@ import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { TypeBoxTypeProvider } from '@fastify/type-provider-typebox';
 import type { FastifyBaseLogger, FastifyInstance, FastifyRequest } from 'fastify';
 import type { Core } from '../core/index.js';
+import type { Caller } from './access/caller.js';
 import type { Streams } from './streams.js';
 
 export type App = FastifyInstance<
@@ -18,7 +19,7 @@ export type Role = (typeof ROLES)[number];
 
 /** What every route declares in its `config`. */
 export interface RouteConfig {
-  /** The least role that may call it, or `open` for anyone. */
+  /** The least role that may call it, or `open` for anyone. Left out, it is `admin`. */
   role?: Role | 'open';
   /** Renewals, releases and probes: never shed under load, nor counted against a rate. */
   essential?: boolean;
@@ -28,12 +29,18 @@ export interface RouteConfig {
   sse?: boolean;
   /** Takes plain text as well as JSON. */
   textBody?: boolean;
+  /** How long its body may take to arrive, if the usual limit is too short. */
+  bodyTimeoutMs?: number;
   /** What the OpenAPI document calls the `*` at the end of the path. */
   wildcard?: string;
 }
 
 declare module 'fastify' {
   interface FastifyContextConfig extends RouteConfig {}
+  interface FastifyRequest {
+    /** Undefined on open routes, and while the gateway asks for no tokens. */
+    caller: Caller | undefined;
+  }
 }
 
 /** What routes work with. */

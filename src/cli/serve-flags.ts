@@ -1,0 +1,175 @@
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { parseDuration } from './duration.js';
+
+const LOG_LEVELS = ['trace', 'debug', 'info', 'warn', 'error', 'fatal', 'silent'] as const;
+/** Node runs a longer timer at once. */
+const MAX_DURATION_MS = 24 * 86_400_000;
+
+/** Durations are in milliseconds. What is left out takes the gateway's own default. */
+export interface ServeFlags {
+  host: string;
+  port: number;
+  store: string;
+  storePrefix: string;
+  history?: number;
+  redisCa?: string;
+  redisMinReplicas?: number;
+  lockQuarantine?: number;
+  scheduler: 'on' | 'off';
+  collect?: string[];
+  collectEvery?: number;
+  publicUrl?: string;
+  allowOrigin?: string[];
+  allowHost?: string[];
+  tokensFile?: string;
+  insecure?: boolean;
+  tlsCert?: string;
+  tlsKey?: string;
+  tlsClientCa?: string;
+  rateLimit?: number;
+  maxStreams?: number;
+  idleTimeout?: number;
+  drain?: number;
+  logLevel: (typeof LOG_LEVELS)[number];
+}
+
+type Parse<T> = (text: string) => T;
+
+function refuse(advice: string): never {
+  throw new InvalidArgumentError(advice);
+}
+
+const text: Parse<string> = (value) => value || refuse('It must not be empty.');
+
+const whole =
+  (least: number, most = 1_000_000_000): Parse<number> =>
+  (value) =>
+    /^\d+$/.test(value) && Number(value) >= least && Number(value) <= most
+      ? Number(value)
+      : refuse(`It must be a whole number from ${least} to ${most}.`);
+
+const duration =
+  (leastMs: number): Parse<number> =>
+  (value) => {
+    const ms = parseDuration(value);
+    return ms >= leastMs && ms <= MAX_DURATION_MS ? ms : refuse(`It must be from ${leastMs}ms to 24d.`);
+  };
+
+const boolean: Parse<boolean> = (value) =>
+  /^(true|1|yes|on)$/i.test(value) ||
+  (/^(false|0|no|off)$/i.test(value) ? false : refuse('Write true or false.'));
+
+function webUrl(value: string, example: string): URL {
+  const url = /^https?:\/\/[^@?#*]+$/i.test(value) && URL.canParse(value) && new URL(value);
+  return url || refuse(`Write it like ${example}.`);
+}
+
+/** As a browser sends it: in lower case, with no default port or final slash. */
+const origin: Parse<string> = (value) => {
+  if (value === '*') return value;
+  const url = webUrl(value, 'https://app.example.com');
+  return url.pathname === '/' ? url.origin : refuse('An origin has no path.');
+};
+
+const hostName: Parse<string> = (value) =>
+  /^(\*|[\w.-]+(:\d+)?)$/.test(value) ? value : refuse('Write a name like leasehold.internal, or *.');
+
+const flag = <T>(usage: string, help: string, parse: Parse<T>) => new Option(usage, help).argParser(parse);
+
+/** It may be given again, and one value may hold several, between separators. */
+const repeatable = (usage: string, help: string, separator: RegExp, parse: Parse<string>) =>
+  new Option(usage, `${help}; repeatable`).argParser((value, earlier: string[] | undefined) => [
+    ...(earlier ?? []),
+    ...value.trim().split(separator).map(parse),
+  ]);
+
+const COMMAS = /[\s,]+/;
+/** A selector has commas and spaces of its own. */
+const SEMICOLONS = /\s*[;\n]\s*/;
+
+export const serveOptions = (): Option[] => [
+  flag('--host <address>', 'address to listen on', text).default('127.0.0.1'),
+  flag('--port <port>', 'port to listen on; 0 takes any free one', whole(0, 65_535)).default(7420),
+  flag(
+    '--store <url>',
+    'memory, or a redis://, rediss://, redis+sentinel:// or redis+cluster:// URL',
+    text,
+  ).default('memory'),
+  flag('--store-prefix <prefix>', 'installations with different prefixes share nothing', text).default(
+    'leasehold',
+  ),
+  flag('--history <revisions>', 'revisions kept for watchers to resume from (default: 100000)', whole(1)),
+  flag('--redis-ca <file>', "authorities to trust for Redis's certificate", text),
+  flag(
+    '--redis-min-replicas <count>',
+    'acknowledge a change once this many replicas have it (default: 0)',
+    whole(0, 100),
+  ),
+  flag(
+    '--lock-quarantine <duration>',
+    'after lost history, how long no lock is granted (default: 10s)',
+    duration(0),
+  ),
+  new Option('--scheduler <on|off>', 'off: this gateway never places units')
+    .choices(['on', 'off'])
+    .default('on'),
+  repeatable(
+    '--collect <namespace[:selector]>',
+    'delete these Kubernetes lease records once expired',
+    SEMICOLONS,
+    text,
+  ),
+  flag('--collect-every <duration>', 'how often to look for them (default: 1m)', duration(1)),
+  flag(
+    '--public-url <url>',
+    "the gateway's address in discovery URLs and member lists",
+    (value) => webUrl(value, 'https://leasehold.example.com').href,
+  ),
+  repeatable('--allow-origin <origin>', 'another browser origin that may call, or *', COMMAS, origin),
+  repeatable('--allow-host <name>', 'a host name besides localhost and IP addresses, or *', COMMAS, hostName),
+  flag('--tokens-file <file>', 'require the tokens in this file, one "ROLE TOKEN [NAME]" a line', text),
+  new Option('--insecure', 'allow listening beyond loopback with no tokens'),
+  flag('--tls-cert <file>', 'serve HTTPS and HTTP/2 with this certificate chain', text),
+  flag('--tls-key <file>', "the certificate's key", text),
+  flag('--tls-client-ca <file>', 'require client certificates from these authorities', text),
+  flag('--rate-limit <per-second>', 'requests for each token, besides renewals and releases', whole(1)),
+  flag('--max-streams <count>', 'streams open at once (default: 50000)', whole(1)),
+  flag('--idle-timeout <duration>', 'how long an idle connection stays open (default: 75s)', duration(1)),
+  flag(
+    '--drain <duration>',
+    'after SIGTERM, how long to fail readiness while serving (default: 0s)',
+    duration(0),
+  ),
+  new Option('--log-level <level>', 'the least level logged').choices(LOG_LEVELS).default('info'),
+];
+
+/**
+ * The flags, with LEASEHOLD_<FLAG> for each that was not given. Commander's own reading of the environment
+ * would take LEASEHOLD_INSECURE=false to mean true.
+ */
+export function readFlags(command: Command, env: NodeJS.ProcessEnv): ServeFlags {
+  for (const option of command.options) {
+    const variable = `LEASEHOLD_${option.name().toUpperCase().replaceAll('-', '_')}`;
+    const value = env[variable];
+    if (!value || command.getOptionValueSource(option.attributeName()) === 'cli') continue;
+    // Kubernetes sets this in every pod that can see a service named leasehold.
+    if (variable === 'LEASEHOLD_PORT' && value.startsWith('tcp://')) continue;
+    try {
+      command.setOptionValue(option.attributeName(), (option.parseArg ?? boolean)(value, undefined));
+    } catch (error) {
+      throw new Error(`${variable} is invalid. ${(error as Error).message}`);
+    }
+  }
+  return checked(command.opts<ServeFlags>());
+}
+
+/** Refuses a flag that would silently do nothing. */
+function checked(flags: ServeFlags): ServeFlags {
+  if (flags.store !== 'memory' && !/^rediss?(\+\w+)?:\/\//.test(flags.store))
+    throw new Error('--store must be memory, or a Redis URL such as redis://127.0.0.1:6379');
+  if (flags.store === 'memory' && (flags.redisCa || flags.redisMinReplicas))
+    throw new Error('--redis-ca and --redis-min-replicas need a Redis URL in --store');
+  if ((flags.tlsCert || flags.tlsKey || flags.tlsClientCa) && !(flags.tlsCert && flags.tlsKey))
+    throw new Error('TLS needs both --tls-cert and --tls-key');
+  return flags;
+}

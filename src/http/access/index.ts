@@ -1,0 +1,79 @@
+import type { FastifyRequest } from 'fastify';
+import type { Logger } from 'pino';
+import { Refusal } from '../../core/errors.js';
+import { readSettingFile } from '../files.js';
+import { Caller } from './caller.js';
+import { issuerOf, redeemTicket } from './tickets.js';
+import { digestOf, MIN_SAFE_TOKEN_LENGTH, parseTokens, type Token } from './tokens.js';
+
+/** Who may call the gateway, as its tokens file says. */
+export class Access {
+  #callers = new Map<string, Caller>();
+  #issuers = new Map<string, Token>();
+
+  constructor(
+    private readonly path: string,
+    private readonly log: Logger,
+  ) {
+    this.reload();
+  }
+
+  get size(): number {
+    return this.#callers.size;
+  }
+
+  /** Throws, and keeps the tokens that it has, if the file is bad. */
+  reload(): void {
+    const tokens = this.#read();
+    const previous = this.#callers;
+    this.#callers = new Map();
+    this.#issuers = new Map(tokens.map((token) => [issuerOf(token), token]));
+    for (const token of tokens) {
+      const caller = previous.get(token.digest) ?? new Caller(token);
+      const formerRole = caller.token.role;
+      caller.token = token;
+      this.#callers.set(token.digest, caller);
+      if (caller.may(formerRole)) previous.delete(token.digest);
+      if (token.secret.length < MIN_SAFE_TOKEN_LENGTH)
+        this.log.warn(
+          { who: token.name },
+          'a token is short enough to guess; `leasehold token new` makes a safe one',
+        );
+    }
+    for (const removedOrDemoted of previous.values()) removedOrDemoted.disconnect();
+  }
+
+  find(secret: string): Caller | undefined {
+    return this.#callers.get(digestOf(secret));
+  }
+
+  /** Who sent this request, or why that is not known. A token in the header wins over a ticket. */
+  identify(request: FastifyRequest, takesTicket: boolean): Caller | Refusal {
+    const { authorization } = request.headers;
+    if (authorization) {
+      // etcd's clients send the token bare.
+      const secret = authorization.replace(/^bearer +/i, '');
+      return this.find(secret) ?? unauthorized('the token is not one that this gateway knows');
+    }
+    const { ticket } = request.query as { ticket?: unknown };
+    if (typeof ticket !== 'string')
+      return unauthorized('a token is needed, as "Authorization: Bearer TOKEN"');
+    if (!takesTicket) return unauthorized('a ticket only opens event streams; this route needs a token');
+    const token = redeemTicket(ticket, this.#issuers);
+    return (
+      (token && this.#callers.get(token.digest)) ??
+      unauthorized('the ticket has expired or is not valid; POST /v1/tickets gives another')
+    );
+  }
+
+  #read(): Token[] {
+    const text = readSettingFile('the tokens file', this.path);
+    try {
+      return parseTokens(text);
+    } catch (error) {
+      throw new Error(`the tokens file ${this.path} is not valid: ${(error as Error).message}`);
+    }
+  }
+}
+
+const unauthorized = (reason: string) => new Refusal('unauthorized', reason);

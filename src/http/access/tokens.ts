@@ -1,0 +1,44 @@
+import { hash } from 'node:crypto';
+import { ROLES, type Role } from '../route.js';
+
+/** Below this a token could be guessed, so the gateway warns of it. */
+export const MIN_SAFE_TOKEN_LENGTH = 16;
+
+/** One line of the tokens file. */
+export interface Token {
+  secret: string;
+  digest: string;
+  role: Role;
+  /** Stands for the token in logs. */
+  name: string;
+}
+
+/**
+ * Tokens are looked up by digest, never compared, so the time that a look-up takes says nothing about how
+ * much of a guess was right.
+ */
+export const digestOf = (secret: string): string => hash('sha256', secret, 'hex');
+
+/** Parses `ROLE TOKEN [NAME]` lines. An error names the line and never quotes it: any word may be a secret. */
+export function parseTokens(text: string): Token[] {
+  const tokens = new Map<string, Token>();
+  for (const [index, line] of text.split(/\r\n?|\n/).entries()) {
+    const fault = (reason: string) => new Error(`line ${index + 1}: ${reason}`);
+    const [first, secret, ...words] = line
+      .replace(/(^|\s)#.*/, '')
+      .trim()
+      .split(/\s+/);
+    if (!first) continue;
+
+    const role = ROLES.find((each) => each === first);
+    if (!role) throw fault(`it must begin with a role, one of ${ROLES.join(', ')}`);
+    if (secret === undefined) throw fault('a token must follow the role');
+    if (!/^[!-~]+$/.test(secret)) throw fault('a token must be printable ASCII');
+    const digest = digestOf(secret);
+    if (tokens.has(digest)) throw fault('an earlier line has the same token');
+    tokens.set(digest, { secret, digest, role, name: words.join(' ') || `${role}-${digest.slice(0, 8)}` });
+  }
+  // Most likely a file caught half written, which must not lock everyone out.
+  if (tokens.size === 0) throw new Error('it holds no token; `leasehold token new` makes one');
+  return [...tokens.values()];
+}

@@ -1,0 +1,75 @@
+import type { Registry } from 'prom-client';
+import { spaces } from '../../core/keyspace.js';
+import { LockLayout } from '../../core/locks/layout.js';
+import { readRange } from '../../core/transactions.js';
+import { VERSION } from '../../version.js';
+import type { App, Services } from '../route.js';
+import { by, metric } from './exposition.js';
+import type { RequestMeter } from './requests.js';
+import type { StoreMeter } from './store.js';
+
+const CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
+
+export interface Meters {
+  requests: RequestMeter;
+  store: StoreMeter;
+}
+
+export function metricsRoute(app: App, services: Services, meters: Meters): void {
+  // Essential, since an overloaded gateway is the one that an operator most needs to see.
+  app.get('/metrics', { config: { role: 'read', essential: true } }, async (_request, reply) => {
+    const parts = await Promise.all([gatewayMetrics(services, meters), processMetrics()]);
+    return reply.type(CONTENT_TYPE).send(parts.join(''));
+  });
+}
+
+async function gatewayMetrics(services: Services, { requests, store }: Meters): Promise<string> {
+  const { health, clock, locks, scheduler, streams, context } = services;
+  const ready = (await health.check()) === undefined;
+  const held = ready ? await countHolds(services) : undefined;
+  const { status } = clock;
+  const build = { version: VERSION, store: context.store.kind ?? 'custom' };
+  return [
+    metric('gauge', 'build_info', 'Always 1.', [[build, 1]]),
+    metric('gauge', 'ready', 'Whether /readyz passes.', Number(ready)),
+    metric('counter', 'http_requests_total', 'Requests that have ended.', requests.counts()),
+    metric('histogram', 'http_request_duration_seconds', 'Time to answer, sampled.', requests.durations()),
+    metric(
+      'histogram',
+      'store_call_duration_seconds',
+      'Store latency, sampled.',
+      by('call', store.durations),
+    ),
+    metric('gauge', 'epoch', 'Changes whenever the store may have lost history.', status?.epoch),
+    metric('gauge', 'revision', "The store's latest revision.", status?.revision),
+    metric('gauge', 'leases', "Live leases, the gateways' own among them.", status?.leaseCount),
+    metric('counter', 'leases_ended_total', 'Leases that ended, anywhere.', by('cause', store.leasesEnded)),
+    metric('histogram', 'lease_expiry_lateness_seconds', 'From deadline to expiry.', store.lateness),
+    metric('gauge', 'locks_held', 'Holds on locks and semaphores, anywhere.', held),
+    metric('gauge', 'lock_waiters', 'Requests waiting for a lock on this gateway.', locks.waiting),
+    metric('gauge', 'streams', 'Streams open on this gateway.', streams.size),
+    metric('counter', 'streams_ended_total', 'Streams that ended.', by('cause', streams.ended)),
+    metric('gauge', 'units_pending', 'Units that no machine can take, if scheduling.', scheduler.pending),
+  ].join('');
+}
+
+function countHolds({ context }: Services): Promise<number | undefined> {
+  const holders = new LockLayout(spaces.locks).holders.span();
+  return readRange(context.store, { ...holders, limit: 0, count: true }).then(
+    ({ count }) => count,
+    // A scrape must succeed when the store does not.
+    () => undefined,
+  );
+}
+
+let processRegistry: Promise<Registry> | undefined;
+
+/** Heap, CPU, event loop and the like. prom-client loads, and begins its own sampling, at the first scrape. */
+async function processMetrics(): Promise<string> {
+  processRegistry ??= import('prom-client').then(({ collectDefaultMetrics, Registry }) => {
+    const register = new Registry();
+    collectDefaultMetrics({ register });
+    return register;
+  });
+  return (await processRegistry).metrics();
+}

@@ -1,0 +1,79 @@
+import type { ServerResponse } from 'node:http';
+import type { FastifyContextConfig, FastifyReply, FastifyRequest, onRequestHookHandler } from 'fastify';
+import { Histogram, type Labels, SAMPLE_EVERY, type Series } from './exposition.js';
+
+/** nginx's status for a caller who left before the answer. */
+const HUNG_UP = 499;
+
+const statusOf = (response: ServerResponse) => (response.headersSent ? response.statusCode : HUNG_UP);
+
+class RouteMeter {
+  readonly statuses = new Map<number, number>();
+  readonly durations = new Histogram();
+  /** One listener for all of the route's responses, so that counting one allocates nothing. */
+  readonly count: (this: ServerResponse) => void;
+  seen = 0;
+
+  constructor(readonly labels: Labels) {
+    const { statuses } = this;
+    this.count = function () {
+      const status = statusOf(this);
+      statuses.set(status, (statuses.get(status) ?? 0) + 1);
+    };
+  }
+}
+
+/** Counts requests by route pattern, never by URL: that bounds the labels, and keeps secrets out of them. */
+export class RequestMeter {
+  readonly #routes = new Map<FastifyContextConfig, RouteMeter>();
+  readonly #unrouted = new RouteMeter({ method: 'other', route: 'none' });
+
+  /** With `logsEach`, every request also gets a debug line. */
+  constructor(private readonly logsEach: boolean) {}
+
+  readonly hook: onRequestHookHandler = (request, reply, done) => {
+    const { config } = request.routeOptions;
+    const route = this.#routes.get(config) ?? this.#add(request);
+    reply.raw.on('close', route.count);
+    if (route.seen++ % SAMPLE_EVERY === 0 && !config.sse) time(reply.raw, route.durations);
+    if (!config.essential) reply.header('x-request-id', request.id);
+    if (this.logsEach) logWhenDone(request, reply, route.labels);
+    done();
+  };
+
+  counts(): Series[] {
+    return [...this.#routes.values(), this.#unrouted].flatMap(({ labels, statuses }) =>
+      [...statuses].map(([status, count]): Series => [{ ...labels, status }, count]),
+    );
+  }
+
+  durations(): Series[] {
+    return [...this.#routes]
+      .filter(([{ sse }]) => !sse)
+      .map(([, { labels, durations }]) => [labels, durations]);
+  }
+
+  #add({ routeOptions: { config, method, url } }: FastifyRequest): RouteMeter {
+    if (url === undefined) return this.#unrouted;
+    const route = new RouteMeter({ method: `${method}`, route: url });
+    this.#routes.set(config, route);
+    return route;
+  }
+}
+
+function time(response: ServerResponse, durations: Histogram): void {
+  const began = performance.now();
+  response.on('close', () => durations.observe(performance.now() - began));
+}
+
+function logWhenDone(request: FastifyRequest, { raw }: FastifyReply, { route }: Labels): void {
+  const began = performance.now();
+  raw.on('close', () => {
+    const { id: reqId, method, caller } = request;
+    const ms = Math.round(performance.now() - began);
+    request.log.debug(
+      { reqId, who: caller?.token.name, method, route, status: statusOf(raw), ms },
+      'request',
+    );
+  });
+}
