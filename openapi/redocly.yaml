@@ -1,0 +1,3 @@
+extends:
+  - recommended-strict
+telemetry: off

@@ -1,0 +1,82 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { onBothStores } from '../support/gateway.js';
+
+onBothStores('conventions', (api) => {
+  test.each([
+    ['no content type', Buffer.from('{"ttlMs":1000}'), {}],
+    ["curl's form type", '{"ttlMs":1000}', { 'content-type': 'application/x-www-form-urlencoded' }],
+    ["a browser's text type", '{"ttlMs":1000}', {}],
+    ['a byte order mark', '\uFEFF{"ttlMs":1000}\r\n', { 'content-type': 'application/json; charset=utf-8' }],
+  ])('a body with %s is JSON', async (_, body, headers) => {
+    expect((await api.post('/v1/leases', body, { headers })).status).toBe(201);
+  });
+
+  test.each([undefined, '', ' \n'])(
+    'an empty body (%j) is an empty object, even labelled as JSON',
+    async (body) => {
+      const options = { headers: { 'content-type': 'application/json' } };
+      const path = `/v1/leases/${await api.grant()}`;
+      expect((await api.post(`${path}/keepalive`, body, options)).status).toBe(200);
+      expect((await api.patch(path, body, options)).status).toBe(200);
+      expect((await api.post('/v1/leases', body, options)).body.detail).toBe('ttlMs is required');
+      expect((await api.call('DELETE', path, body, options)).status).toBe(204);
+    },
+  );
+
+  test.each([
+    ['{"ttl":10}', 'unknown field "ttl"; did you mean ttlMs (in milliseconds)?'],
+    ['{"ttlMs":1000,"owner":"x"}', 'unknown field "owner"; expected ttlMs, id, holder, labels'],
+    ['{"ttlMs":1000,"__proto__":{}}', 'unknown field "__proto__"'],
+    ['{"ttlMs":null}', 'ttlMs must be integer'],
+    ['{"ttlMs":"1000"}', 'ttlMs must be integer'],
+    ['{"ttlMs":1000.5}', 'ttlMs must be integer'],
+    ['{"ttlMs":1e999}', 'ttlMs must be'],
+    ['{"ttlMs":249}', 'ttlMs must be >= 250'],
+    ['{"ttlMs":1000,"id":7}', 'id must be string'],
+    ['{"ttlMs":1000,"labels":{"a":1}}', 'labels.a must be string'],
+    ['[]', 'the body must be object'],
+    ['null', 'not null'],
+    ['{"ttlMs":', 'not valid JSON'],
+    [`${'['.repeat(101)}${']'.repeat(101)}`, 'limit of 100 levels'],
+    [Buffer.from('\uFEFF{"ttlMs":1000}', 'utf16le'), 'not UTF-8'],
+  ])('bad body %# is a problem that names the cause', async (sent, cause) => {
+    const { status, headers, body } = await api.post('/v1/leases', sent);
+    expect(status).toBe(400);
+    expect(headers.get('content-type')).toMatch(/^application\/problem\+json/);
+    expect(body).toMatchObject({ status: 400, title: 'Bad Request', code: 'invalid_request' });
+    expect(body.detail).toContain(cause);
+  });
+
+  test('a body over 2 MiB is refused with the limit named', async () => {
+    const { status, body } = await api.put('/v1/keys/huge', { value: 'x'.repeat(2 * 1024 * 1024) });
+    expect([status, body.code, body.detail]).toEqual([413, 'too_large', expect.stringContaining('2 MiB')]);
+    expect((await api.get('/v1/keys/huge')).status).toBe(404);
+  });
+
+  test('an unknown route is a problem too', async () => {
+    expect(await api.get('/v1/nothing')).toMatchObject({ status: 404, body: { code: 'not_found' } });
+  });
+
+  test('any cursor or selector gives a page or a 400', async () => {
+    const forged = fc
+      .tuple(fc.nat(), fc.constantFrom('', 'k', 'lh\0', '1'), fc.uint8Array())
+      .map(([revision, start, rest]) =>
+        Buffer.concat([Buffer.from(`${revision}:${start}`), rest]).toString('base64url'),
+      );
+    const query = fc.oneof(
+      fc.tuple(
+        fc.constantFrom('keys', 'leases', 'locks', 'units', 'machines'),
+        fc.constant('cursor'),
+        fc.oneof(fc.string(), forged),
+      ),
+      fc.tuple(fc.constantFrom('leases', 'machines'), fc.constant('selector'), fc.string()),
+    );
+    const answers = fc.asyncProperty(query, async ([list, name, value]) => {
+      expect([200, 400]).toContain(
+        (await api.get(`/v1/${list}?${name}=${encodeURIComponent(value)}`)).status,
+      );
+    });
+    await fc.assert(answers, { seed: 7420, numRuns: 120 });
+  });
+});
