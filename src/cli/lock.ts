@@ -1,3 +1,78 @@
-import type { Command } from 'commander';
+import { writeSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { EXIT } from '../agent/lock/exit-codes.js';
+import { connectionOf, withConnection } from './connection.js';
+import { parseDuration } from './duration.js';
+import { safeLine } from './text.js';
 
-export function addLock(_program: Command): void {}
+const HELP = `
+The command gets LEASEHOLD_FENCING_TOKEN, and this process's streams and signals. Its whole
+process group is stopped before the lock can pass to another, even if leasehold is killed.
+
+Exit codes, besides the command's own:
+  ${EXIT.failed}   the gateway could not be reached, or refused the request
+  ${EXIT.notAcquired}   not acquired: the lock was still held when --wait ran out
+  ${EXIT.lost}   the lock was lost, and the command was stopped
+  ${EXIT.cannotRun}  the command could not be run
+  ${EXIT.notFound}  the command was not found
+
+Examples:
+  leasehold lock migrate -- ./migrate.sh                    one at a time
+  leasehold lock primary --ttl 5s -- ./server               a primary and its standbys
+  leasehold lock nightly --wait 0 --keep 10m -- ./backup    once, from cron on many hosts
+  leasehold lock builds --limit 3 -- make                   three at a time`;
+
+interface Flags {
+  ttl: number;
+  wait?: number;
+  limit?: number;
+  keep?: number;
+  holder?: string;
+}
+
+export function addLock(program: Command): void {
+  withConnection(program.command('lock'))
+    .description('Run a command while holding a lock')
+    .usage('NAME [options] -- COMMAND...')
+    .argument('<name>', 'the lock')
+    .argument('<command...>', 'the program and its arguments; no shell is involved')
+    .addOption(ttlOption('how long the lock outlives a holder that dies'))
+    .option('--wait <duration>', 'how long to wait for the lock (default: for ever)', parseDuration)
+    .option('--limit <count>', 'how many may hold it at once (default: 1)', parseCount)
+    .option('--keep <duration>', 'leave the lock held for this long after the command ends', parseDuration)
+    .option('--holder <name>', 'shown to others as the holder (default: the host name)')
+    .addHelpText('after', HELP)
+    .action(async (name: string, [file = '', ...args]: string[], flags: Flags, command: Command) => {
+      const { runLocked } = await import('../agent/lock/index.js');
+      const { code, complaint } = await runLocked(await connectionOf(command), {
+        name,
+        program: file,
+        args,
+        holder: flags.holder ?? hostname(),
+        ttlMs: flags.ttl,
+        waitMs: flags.wait ?? Number.POSITIVE_INFINITY,
+        keepMs: flags.keep ?? 0,
+        limit: flags.limit,
+      });
+      try {
+        // Not `process.stderr`, which changes the mode of a pipe that others may share.
+        if (complaint) writeSync(2, `leasehold: ${safeLine(complaint)}\n`);
+      } finally {
+        process.exit(code);
+      }
+    });
+}
+
+export function ttlOption(description: string): Option {
+  return new Option('--ttl <duration>', description).default(10_000, '10s').argParser((text) => {
+    const ms = parseDuration(text);
+    if (ms < 250) throw new InvalidArgumentError('It must be at least 250ms.');
+    return ms;
+  });
+}
+
+function parseCount(text: string): number {
+  if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError('It must be a whole number, 1 or more.');
+  return Number(text);
+}

@@ -1,0 +1,202 @@
+import { type ChildProcess, fork } from 'node:child_process';
+import { groupEnded, signalGroup } from './process-groups.js';
+import {
+  Alarm,
+  type Deadline,
+  type Job,
+  monotonicNow,
+  NEVER_GRANTED,
+  type Order,
+  type Outcome,
+  type Report,
+  type StdioMode,
+  type StreamName,
+} from './protocol.js';
+
+export type { Job, Outcome, StreamName } from './protocol.js';
+
+/** SIGKILL comes a tenth of the TTL before a lease could end, and the polite signal a fifth before that. */
+const KILL_MARGIN = 0.1;
+const POLITE_PERIOD = 0.2;
+/** A jump of the store's clock can take this much off a lease. */
+const MIN_KILL_MARGIN_MS = 100;
+
+/** A job that was handed to the guard. */
+export interface Task {
+  /** The process id, which is also the group's; nothing if the job never started. */
+  readonly started: Promise<number | undefined>;
+  /** The job's own process has ended. */
+  readonly exited: Promise<Outcome>;
+  /** So has the rest of its group, and all its output has been passed on. */
+  readonly gone: Promise<Outcome>;
+  signal(signal: NodeJS.Signals): void;
+  /** The polite signal now, and SIGKILL after the job's timeout. */
+  stop(): void;
+}
+
+type OutputListener = (stream: StreamName, text: string) => void;
+
+/**
+ * Runs jobs as process groups under one small process, which stops the exclusive ones before a lease can end,
+ * and all of them when this process dies. It needs nothing more from this process, which may be frozen.
+ */
+export class Guard {
+  readonly #tasks = new Map<number, Tracked>();
+  readonly #cameUp = deferred<boolean>();
+  #process: ChildProcess | undefined;
+  #deadline: Deadline = NEVER_GRANTED;
+  #lastId = 0;
+  /** The guard kills at the same instant. This is for when the guard is the one that is frozen. */
+  readonly #expiry = new Alarm(() => {
+    for (const task of this.#tasks.values()) if (task.exclusive) task.kill('deadline');
+  });
+
+  constructor(private readonly stdio: StdioMode) {
+    this.#start();
+  }
+
+  /** Resolves once the guard's process is up, so that its start takes no time from a lease. */
+  async ready(): Promise<void> {
+    if (!(await this.#cameUp.promise)) throw new Error('the guard process could not be started');
+  }
+
+  /** Whether an exclusive job would be started now. */
+  get allowsExclusive(): boolean {
+    return monotonicNow() < this.#deadline.stopAt;
+  }
+
+  /** Moves the deadline for a lease that cannot end before `expiresAt`, on the scale of `performance.now()`. */
+  holdUntil(expiresAt: number, ttlMs: number): void {
+    const marginMs = Math.max(ttlMs * KILL_MARGIN, MIN_KILL_MARGIN_MS);
+    // The shared clock is read first, so a pause between the two readings can only bring the deadline closer.
+    const killAt = monotonicNow() + (expiresAt - performance.now()) - marginMs;
+    this.#setDeadline({ stopAt: killAt - ttlMs * POLITE_PERIOD, killAt });
+  }
+
+  /** The lease is gone already: kills the exclusive groups at once, and starts no more. */
+  expire(): void {
+    this.#setDeadline(NEVER_GRANTED);
+  }
+
+  run(job: Job, onOutput?: OutputListener): Task {
+    const id = ++this.#lastId;
+    const task = new Tracked(job.exclusive, onOutput);
+    if (!this.#process) this.#start();
+    this.#tasks.set(id, task);
+    this.#send({ type: 'run', id, job });
+    return {
+      started: task.started.promise,
+      exited: task.exited.promise,
+      gone: task.gone.promise,
+      signal: (signal) => this.#send({ type: 'signal', id, signal }),
+      stop: () => this.#send({ type: 'stop', id }),
+    };
+  }
+
+  /** The guard stops whatever still runs, and exits. */
+  close(): void {
+    this.#expiry.clear();
+    if (this.#process?.connected) this.#process.disconnect();
+    this.#process?.unref();
+    this.#process = undefined;
+  }
+
+  #setDeadline(deadline: Deadline): void {
+    this.#deadline = deadline;
+    this.#send({ type: 'deadline', deadline });
+    this.#expiry.set(deadline.killAt);
+  }
+
+  #start(): void {
+    const guard = fork(new URL('./main.js', import.meta.url), [this.stdio], {
+      detached: true,
+      env: {},
+      execArgv: ['--max-semi-space-size=1', '--v8-pool-size=1'],
+      serialization: 'advanced',
+      stdio: ['ignore', 'ignore', 'ignore', 'ipc', ...(this.stdio === 'inherit' ? [0, 1, 2] : [])],
+    });
+    this.#process = guard;
+    guard.on('message', (report: Report) => this.#hear(report));
+    // `disconnect` follows the last report, so every group that the guard told of is known by then.
+    for (const event of ['disconnect', 'error']) guard.on(event, () => this.#onDeath(guard));
+    this.#send({ type: 'deadline', deadline: this.#deadline });
+  }
+
+  #send(order: Order): void {
+    // A guard that cannot be written to is dead, which `disconnect` reports.
+    if (this.#process?.connected) this.#process.send(order, () => {});
+  }
+
+  #hear(report: Report): void {
+    if (report.type === 'ready') {
+      this.#cameUp.resolve(true);
+      return;
+    }
+    const task = this.#tasks.get(report.id);
+    if (report.type === 'started') task?.begin(report.pid);
+    else if (report.type === 'output') task?.onOutput?.(report.stream, report.text);
+    else if (report.type === 'exited') task?.exit(report.outcome);
+    else {
+      this.#tasks.delete(report.id);
+      task?.end();
+    }
+  }
+
+  /** No job may run unguarded. The next one starts a new guard. */
+  #onDeath(guard: ChildProcess): void {
+    if (guard !== this.#process) return;
+    this.#process = undefined;
+    this.#cameUp.resolve(false);
+    for (const task of this.#tasks.values()) void task.abandon();
+    this.#tasks.clear();
+  }
+}
+
+/** What the parent knows of one job. */
+class Tracked {
+  readonly started = deferred<number | undefined>();
+  readonly exited = deferred<Outcome>();
+  readonly gone = deferred<Outcome>();
+  #pid: number | undefined;
+  #cutShort: Outcome['cutShort'];
+
+  constructor(
+    readonly exclusive: boolean,
+    readonly onOutput?: OutputListener,
+  ) {}
+
+  begin(pid: number): void {
+    this.#pid = pid;
+    this.started.resolve(pid);
+  }
+
+  exit(outcome: Outcome): void {
+    this.started.resolve(undefined);
+    const killedFromHere = outcome.signal === 'SIGKILL' ? this.#cutShort : undefined;
+    this.exited.resolve({ ...outcome, cutShort: outcome.cutShort ?? killedFromHere });
+  }
+
+  end(): void {
+    void this.exited.promise.then(this.gone.resolve);
+  }
+
+  kill(why: Outcome['cutShort']): void {
+    this.#cutShort ??= why;
+    if (this.#pid !== undefined) signalGroup(this.#pid, 'SIGKILL');
+  }
+
+  async abandon(): Promise<void> {
+    this.kill('guard died');
+    if (this.#pid !== undefined) await groupEnded(this.#pid);
+    this.exit({ signal: 'SIGKILL' });
+    this.end();
+  }
+}
+
+function deferred<T>() {
+  let resolve: (value: T) => void = () => {};
+  const promise = new Promise<T>((settle) => {
+    resolve = settle;
+  });
+  return { promise, resolve };
+}

@@ -1,0 +1,36 @@
+import { hasCode, isPassing } from '../../client/errors.js';
+import type { Lease, Leasehold, Lock } from '../../client/index.js';
+import { backoffMs, now, pause } from '../../client/time.js';
+
+/** How long a parting call may hold up the exit. If it fails, the lease runs out by itself. */
+export const PARTING_CALL_MS = 2000;
+
+export interface LockRequest {
+  name: string;
+  holder: string;
+  ttlMs: number;
+  waitMs: number;
+  limit?: number;
+}
+
+/**
+ * Takes a lock on a lease of its own. A gateway that is down at the start is an error, but a wait that has
+ * begun outlasts an outage: if its lease is lost, it queues again on a new one.
+ */
+export async function acquire(client: Leasehold, request: LockRequest, signal: AbortSignal): Promise<Lock> {
+  const { name, holder, ttlMs, limit } = request;
+  const deadline = now() + request.waitMs;
+  for (let failures = 0; ; failures++) {
+    let lease: Lease | undefined;
+    try {
+      lease = await client.lease({ ttlMs, holder, signal });
+      return await client.lock(name, { lease, holder, limit, signal, waitMs: Math.max(deadline - now(), 0) });
+    } catch (error) {
+      await lease?.revoke({ timeoutMs: PARTING_CALL_MS }).catch(() => {});
+      const mayPass = hasCode(error, 'lease_lost', 'lease_not_found') || (failures > 0 && isPassing(error));
+      if (!mayPass || now() >= deadline) throw error;
+    }
+    await pause(backoffMs(failures), signal);
+    signal.throwIfAborted();
+  }
+}

@@ -1,0 +1,37 @@
+import { fork } from 'node:child_process';
+import type { ClientOptions, Lease, Leasehold } from '../../client/index.js';
+
+/** The shortest TTL that a gateway takes. */
+const MIN_TTL_MS = 250;
+
+export interface LateRelease {
+  connection: ClientOptions;
+  lease: string;
+  afterMs: number;
+}
+
+/** Leaves a lease, and so its lock, to end `keepMs` from now, without this process. */
+export async function keepFor(client: Leasehold, connection: ClientOptions, lease: Lease, keepMs: number) {
+  lease.abandon();
+  const { data } = await client.api.PATCH('/v1/leases/{id}', {
+    params: { path: { id: lease.id } },
+    body: { ttlMs: Math.max(keepMs, MIN_TTL_MS) },
+  });
+  // A deadline that was promised never moves closer, so a time shorter than the TTL needs somebody to end it.
+  if (data.remainingMs > keepMs) await releaseLater({ connection, lease: lease.id, afterMs: keepMs });
+}
+
+/** If this fails, the lock is only held a little longer than was asked. */
+function releaseLater(order: LateRelease): Promise<void> {
+  const releaser = fork(new URL('./late-release.js', import.meta.url), {
+    detached: true,
+    execArgv: [],
+    stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
+  });
+  releaser.unref();
+  return new Promise((resolve) => {
+    releaser.on('error', () => resolve());
+    releaser.on('disconnect', resolve);
+    releaser.send(order);
+  });
+}

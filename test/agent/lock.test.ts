@@ -1,0 +1,171 @@
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, it } from 'vitest';
+import { leasehold } from '../support/cli.js';
+import { onBothStores, openGateway } from '../support/gateway.js';
+import { freePort, scratchFolder, until } from '../support/processes.js';
+import { startProxy } from '../support/tcp-proxy.js';
+import { allEnded, isRunning, linesOf, pidsPrintedBy, STUBBORN } from './support.js';
+
+const ONE_LINE = /^leasehold: [^\n]+\n$/;
+const started = [];
+afterAll(() => Promise.all(started.map((handle) => handle.stop())));
+
+function lock(url, flags, script, options = {}) {
+  const command = Array.isArray(script) ? script : ['sh', '-c', script];
+  started.push(leasehold(['lock', '--url', url, ...flags.split(' '), '--', ...command], options));
+  return started.at(-1);
+}
+
+const holdersOf = async (gateway, name) => (await gateway.get(`/v1/locks/${name}`)).body.holders;
+
+/** Queues for a lock, and says which of these processes still ran at the moment of the grant. */
+async function survivorsAtHandOver(gateway, name, pids) {
+  const { status } = await gateway.post(`/v1/locks/${name}`, {
+    lease: await gateway.grant(),
+    waitMs: 25_000,
+  });
+  return status === 200 ? pids.filter(isRunning) : `status ${status}`;
+}
+
+onBothStores('leasehold lock', (gateway) => {
+  it.concurrent('passes on streams, the token and the exit code, and releases', async ({ expect }) => {
+    const run = lock(gateway.url, 'plain', 'echo token $LEASEHOLD_FENCING_TOKEN; cat; echo oops >&2; exit 3');
+    const [, token] = await run.printed(/token (\d+)/);
+    expect(await holdersOf(gateway, 'plain')).toMatchObject([{ token: Number(token) }]);
+    run.child.stdin.end('piped\n');
+    expect(await run.finished).toEqual({ code: 3, stdout: `token ${token}\npiped\n`, stderr: 'oops\n' });
+    expect(await holdersOf(gateway, 'plain')).toEqual([]);
+  });
+
+  it.concurrent('stops the group before a hand-over when its own group is frozen', async ({ expect }) => {
+    const run = lock(gateway.url, 'frozen --ttl 3s', STUBBORN, { detached: true });
+    const { group } = await pidsPrintedBy(run);
+    process.kill(-run.pid, 'SIGSTOP');
+    expect(await survivorsAtHandOver(gateway, 'frozen', group)).toEqual([]);
+    process.kill(-run.pid, 'SIGCONT');
+    const { code, stderr } = await run.finished;
+    expect(code).toBe(76);
+    expect(stderr).toMatch(ONE_LINE);
+    expect(stderr).toContain('lock "frozen" was lost');
+  });
+});
+
+describe.concurrent('leasehold lock', () => {
+  let gateway: Awaited<ReturnType<typeof openGateway>>;
+  beforeAll(async () => {
+    gateway = await openGateway('memory');
+  });
+  afterAll(() => gateway.close());
+
+  it('stops the group before a hand-over when its own group is killed', async ({ expect }) => {
+    const run = lock(gateway.url, 'killed --ttl 3s', STUBBORN, { detached: true });
+    const { group, guard } = await pidsPrintedBy(run);
+    process.kill(-run.pid, 'SIGKILL');
+    expect(await survivorsAtHandOver(gateway, 'killed', group)).toEqual([]);
+    await allEnded([guard]);
+  });
+
+  it('stops the group when it and its guard die together', async ({ expect }) => {
+    const run = lock(gateway.url, 'both --ttl 3s', `trap 'echo relayed' WINCH; ${STUBBORN}; wait`);
+    const { group, guard } = await pidsPrintedBy(run);
+    // A relayed signal shows that the guard has finished starting the command.
+    run.signal('SIGWINCH');
+    await run.printed(/relayed/);
+    run.signal('SIGSTOP');
+    process.kill(guard, 'SIGKILL');
+    run.signal('SIGKILL');
+    expect(await survivorsAtHandOver(gateway, 'both', group)).toEqual([]);
+  });
+
+  it('signals politely first when it is cut off, and outlasts its TTL until then', async ({ expect }) => {
+    const proxy = await startProxy(Number(new URL(gateway.url).port));
+    const script = `trap 'echo polite' TERM; sleep 3.2; echo pids $$ $$ $PPID; while :; do sleep 60 & wait; done`;
+    const run = lock(`http://127.0.0.1:${proxy.port}`, 'cut --ttl 3s', script);
+    const { group } = await pidsPrintedBy(run);
+    proxy.stall();
+    expect(await survivorsAtHandOver(gateway, 'cut', group)).toEqual([]);
+    expect(await run.finished).toMatchObject({ code: 76, stdout: expect.stringContaining('polite') });
+    await proxy.stop();
+  });
+
+  it('kills the command when its lease is revoked', async ({ expect }) => {
+    const run = lock(gateway.url, 'revoked --ttl 3s', STUBBORN);
+    const { group } = await pidsPrintedBy(run);
+    await gateway.delete(`/v1/leases/${(await holdersOf(gateway, 'revoked'))[0].lease}`);
+    expect(await run.finished).toMatchObject({ code: 76, stderr: expect.stringContaining('revoked') });
+    expect(group.filter(isRunning)).toEqual([]);
+  });
+
+  it('passes signals on, and lets no leftover outlive the lock', async ({ expect }) => {
+    const script = `(trap '' HUP; trap 'sleep 0.3; exit' TERM; sh -c "echo pids \\$PPID $$ $PPID"; while :; do sleep 1; done) & wait`;
+    const run = lock(gateway.url, 'leftover', script);
+    const { group } = await pidsPrintedBy(run);
+    const handOver = survivorsAtHandOver(gateway, 'leftover', group);
+    run.signal('SIGHUP');
+    expect(await handOver).toEqual([]);
+    expect(await run.exited).toBe(129);
+  });
+
+  it('waits its turn, gives up with 75, and leaves the queue when interrupted', async ({ expect }) => {
+    const lease = await gateway.grant();
+    await gateway.post('/v1/locks/busy', { lease, holder: 'other-host' });
+    const [hasty, interrupted, patient] = ['busy --wait 0', 'busy', 'busy'].map((flags) =>
+      lock(gateway.url, flags, 'echo ran'),
+    );
+    expect(await hasty.finished).toMatchObject({
+      code: 75,
+      stdout: '',
+      stderr: expect.stringMatching(ONE_LINE),
+    });
+    expect(hasty.stderr).toContain('other-host');
+    await until(async () => (await gateway.get('/v1/locks/busy')).body.waiters === 2);
+    interrupted.signal('SIGINT');
+    expect(await interrupted.finished).toEqual({ code: 130, stdout: '', stderr: '' });
+    await gateway.delete(`/v1/leases/${lease}`);
+    expect(await patient.finished).toEqual({ code: 0, stdout: 'ran\n', stderr: '' });
+  });
+
+  it('queues again when its lease ends during the wait', async ({ expect }) => {
+    const lease = await gateway.grant();
+    await gateway.post('/v1/locks/again', { lease });
+    const run = lock(gateway.url, 'again --holder requeued', 'echo ran');
+    await until(async () => (await gateway.get('/v1/locks/again')).body.waiters === 1);
+    const own = (await gateway.get('/v1/leases')).body.items.find(({ holder }) => holder === 'requeued');
+    for (const id of [own.id, lease]) await gateway.delete(`/v1/leases/${id}`);
+    expect(await run.finished).toEqual({ code: 0, stdout: 'ran\n', stderr: '' });
+  });
+
+  it('runs a job once with --keep, which may be longer than the TTL', async ({ expect }) => {
+    const log = join(scratchFolder(), 'runs');
+    const cron = () => lock(gateway.url, 'cron --wait 0 --keep 10m', `echo ran >> ${log}`).exited;
+    expect([await cron(), await cron()]).toEqual([0, 75]);
+    expect(linesOf(log)).toEqual(['ran']);
+    const [{ lease }] = await holdersOf(gateway, 'cron');
+    expect((await gateway.get(`/v1/leases/${lease}`)).body.remainingMs).toBeGreaterThan(500_000);
+  });
+
+  it('ends a --keep that is shorter than the TTL on time', async ({ expect }) => {
+    expect(await lock(gateway.url, 'brief --ttl 10m --keep 300ms', 'true').exited).toBe(0);
+    await expect.poll(() => holdersOf(gateway, 'brief')).toEqual([]);
+  });
+
+  it('shares a lock with --limit', async ({ expect }) => {
+    await gateway.post('/v1/locks/pool', { lease: await gateway.grant(), limit: 2 });
+    expect(await lock(gateway.url, 'pool --limit 2 --wait 0', 'true').exited).toBe(0);
+  });
+
+  it('says in one line that a program is missing, or the gateway is down', async ({ expect }) => {
+    const missing = lock(gateway.url, 'missing --keep 1m', ['no-such-program']);
+    const down = lock(`http://127.0.0.1:${await freePort()}`, 'down', 'echo ran');
+    expect(await missing.finished).toMatchObject({
+      code: 127,
+      stderr: 'leasehold: cannot run "no-such-program": no such file or directory\n',
+    });
+    expect(await holdersOf(gateway, 'missing')).toEqual([]);
+    expect(await down.finished).toMatchObject({
+      code: 69,
+      stdout: '',
+      stderr: expect.stringMatching(ONE_LINE),
+    });
+  });
+});
