@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { type Command, Option } from 'commander';
-import type { Leasehold } from '../client/index.js';
+import type { ClientOptions, Leasehold } from '../client/index.js';
 
 const DEFAULT_URL = 'http://127.0.0.1:7420';
 
@@ -12,40 +12,51 @@ export function withConnection(command: Command): Command {
       .default(DEFAULT_URL, DEFAULT_URL),
     new Option('--token <token>', 'access token').env('LEASEHOLD_TOKEN'),
     new Option('--ca <file>', 'certificate authority to trust, as PEM').env('LEASEHOLD_CA'),
+    new Option('--cert <file>', 'client certificate, as PEM').env('LEASEHOLD_CERT'),
+    new Option('--key <file>', "the client certificate's private key, as PEM").env('LEASEHOLD_KEY'),
+    new Option('--proxy <url>', 'a URL or host:port (default: https_proxy, http_proxy and no_proxy)'),
   ];
   for (const option of options) command.addOption(option.helpGroup('Connection:'));
   return command;
 }
 
-/** A flag's value wherever it was typed: after the subcommand, or before it. Else the environment's. */
-export function inherited<T = string>(command: Command, name: string): T | undefined {
-  for (let level: Command | null = command; level; level = level.parent) {
-    if (level.getOptionValueSource(name) === 'cli') return level.getOptionValue(name);
-  }
-  // An empty variable is one that is not set.
-  return command.getOptionValue(name) || undefined;
+/** The innermost level of the command line at which this flag was typed, if any. */
+function typedAt(command: Command | null, name: string): Command | undefined {
+  if (!command) return undefined;
+  return command.getOptionValueSource(name) === 'cli' ? command : typedAt(command.parent, name);
 }
 
-/** What the flags of `withConnection` say. `ca` is the file's content. */
+export const isTyped = (command: Command, name: string) => typedAt(command, name) !== undefined;
+
+/** A flag's value wherever it was typed: after the subcommand, or before it. Else the environment's. */
+export function inherited<T = string>(command: Command, name: string): T | undefined {
+  // An empty variable is one that is not set.
+  return typedAt(command, name)?.getOptionValue(name) ?? (command.getOptionValue(name) || undefined);
+}
+
+/** What the flags of `withConnection` say. `ca`, `cert` and `key` are their files' contents. */
 export async function connectionOf(command: Command) {
-  const caFile = inherited(command, 'ca');
   return {
     url: inherited(command, 'url') ?? DEFAULT_URL,
     token: inherited(command, 'token'),
-    ca: caFile === undefined ? undefined : await readAuthority(caFile),
     proxy: inherited(command, 'proxy'),
+    ca: await readPem(command, 'ca'),
+    cert: await readPem(command, 'cert'),
+    key: await readPem(command, 'key'),
   };
 }
 
-export async function connect(command: Command): Promise<Leasehold> {
+export async function connect(command: Command, overrides: ClientOptions = {}): Promise<Leasehold> {
   const [{ Leasehold }, options] = await Promise.all([import('../client/index.js'), connectionOf(command)]);
-  return new Leasehold(options);
+  return new Leasehold({ ...options, ...overrides });
 }
 
-async function readAuthority(file: string): Promise<string> {
+async function readPem(command: Command, name: string): Promise<string | undefined> {
+  const file = inherited(command, name);
+  if (file === undefined) return undefined;
   const text = await readFile(file, 'utf8').catch((error: Error) => {
-    throw new Error(`--ca: ${error.message}`);
+    throw new Error(`--${name}: ${error.message}`);
   });
-  if (!text.includes('-----BEGIN')) throw new Error(`--ca: ${file} holds no PEM certificate`);
+  if (!text.includes('-----BEGIN')) throw new Error(`--${name}: ${file} is not a PEM file`);
   return text;
 }

@@ -1,0 +1,22 @@
+import type { Page } from './output.js';
+
+const PAGE_ITEMS = 1000;
+
+type List<Item> = (paging: { limit: number; cursor?: string }) => Promise<{ data: Page<Item> }>;
+
+/** Every page of a list, fetched as it is needed. */
+export async function* pages<Item>(list: List<Item>): AsyncGenerator<Page<Item>> {
+  let cursor: string | undefined;
+  do {
+    const { data } = await list({ limit: PAGE_ITEMS, cursor });
+    yield data;
+    cursor = data.nextCursor;
+  } while (cursor !== undefined);
+}
+
+/** The items of every page, or those of them that are `wanted`. */
+export async function allItems<Item>(list: List<Item>, wanted = (_item: Item) => true): Promise<Item[]> {
+  const items: Item[] = [];
+  for await (const page of pages(list)) items.push(...page.items.filter(wanted));
+  return items;
+}

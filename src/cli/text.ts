@@ -1,0 +1,68 @@
+/** What could move the cursor, recolour the screen or reorder a line. */
+const UNSAFE = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;
+const SHORT_ESCAPES: Record<string, string> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
+const MAX_CELL_CHARACTERS = 100;
+
+const escaped = (character: string) =>
+  SHORT_ESCAPES[character] ?? `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
+
+/** Any text as one line that is safe on a terminal. */
+export const safeLine = (text: string) => text.replace(UNSAFE, escaped);
+
+/** Like `safeLine`, but line feeds and tabs stay. */
+export const safeText = (text: string) =>
+  text.replace(UNSAFE, (character) => ('\n\t'.includes(character) ? character : escaped(character)));
+
+/** JSON that parses back to the same value. `JSON.stringify` alone escapes only some control characters. */
+export const safeJson = (value: unknown, indent = 0) => safeText(JSON.stringify(value, null, indent));
+
+export type Cell = string | number | undefined;
+
+/** Rows as lines, with their columns lined up. An empty cell is `-`, so that `awk` counts it. */
+export function alignRows(rows: readonly (readonly Cell[])[]): string[] {
+  const texts = rows.map((row) => row.map((cell) => safeLine(String(cell ?? '')) || '-'));
+  const widths: number[] = [];
+  for (const row of texts) {
+    for (const [column, text] of row.entries()) {
+      widths[column] = Math.max(widths[column] ?? 0, Math.min(text.length, MAX_CELL_CHARACTERS));
+    }
+  }
+  return texts.map((row) =>
+    row.map((text, column) => (column < row.length - 1 ? text.padEnd(widths[column] ?? 0) : text)).join('  '),
+  );
+}
+
+/** For text that may be far too long for a table. */
+export const shorten = (text: string) =>
+  text.length > MAX_CELL_CHARACTERS ? `${text.slice(0, MAX_CELL_CHARACTERS - 1)}…` : text;
+
+export const pairs = (record: Record<string, string> = {}) =>
+  Object.entries(record)
+    .map(([key, value]) => `${key}=${value}`)
+    .join(',');
+
+export const count = (amount: number, noun: string) => `${amount} ${noun}${amount === 1 ? '' : 's'}`;
+
+/** The first few, and how many more there are. */
+export function someOf(items: readonly string[], separator = ', ', shown = 3): string {
+  const more = items.length > shown ? [`and ${items.length - shown} more`] : [];
+  return [...items.slice(0, shown), ...more].join(separator);
+}
+
+/** In the notation that flags take, and rounded down: `250ms`, `9.5s`, `1h30m`. */
+export function formatDuration(ms: number): string {
+  if (ms < 1000) return `${Math.floor(ms)}ms`;
+  if (ms < 60_000) return `${Math.floor(ms / 100) / 10}s`;
+  const seconds = Math.floor(ms / 1000);
+  const parts = { d: seconds / 86_400, h: (seconds / 3600) % 24, m: (seconds / 60) % 60, s: seconds % 60 };
+  return Object.entries(parts)
+    .map(([unit, amount]) => (amount >= 1 ? `${Math.floor(amount)}${unit}` : ''))
+    .join('');
+}
+
+/** In the notation of `Memory=`: `512M`, `1.5G`. */
+export function formatBytes(bytes: number): string {
+  const units = ['', 'K', 'M', 'G', 'T'];
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), units.length - 1);
+  return `${Math.round((bytes / 1024 ** power) * 10) / 10}${units[power]}`;
+}

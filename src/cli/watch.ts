@@ -1,0 +1,57 @@
+import type { Change, LeaseholdError } from '../client/index.js';
+import { flag, type Menu } from './menu.js';
+import { safeJson, shorten } from './text.js';
+import { integerFrom } from './values.js';
+
+export function addWatch(root: Menu): void {
+  root.add({
+    usage: 'watch [topics...]',
+    summary: 'Print changes as they happen',
+    details:
+      'The topics are leases, keys, locks, machines, units and discovery; all by default. ' +
+      'After a lost connection it resumes where it was.',
+    options: [
+      flag('--prefix <prefix>', 'only names that begin with this'),
+      flag('--after <revision>', "start after a list's revision or an event's cursor, instead of now"),
+      flag('--count <count>', 'exit after this many changes', integerFrom(1)),
+    ],
+    examples: ['watch', 'watch keys --prefix services/ --json', 'watch locks --prefix primary --count 1'],
+    async run({ client, out }, topics: string[], flags: { prefix?: string; after?: string; count?: number }) {
+      // A watch would wait for ever for a gateway that was never there; this fails instead.
+      const { data: status } = await client.api.GET('/v1/status');
+      let isCutOff = false;
+      let left = flags.count ?? Number.POSITIVE_INFINITY;
+      const changes = client.watch({
+        topics,
+        prefix: flags.prefix,
+        after: flags.after ?? status.revision,
+        signal: out.closed,
+        onConnect() {
+          if (isCutOff) out.note('reconnected');
+          isCutOff = false;
+        },
+        onDisconnect(error: LeaseholdError) {
+          if (!isCutOff) out.note(`${error.message}; reconnecting`);
+          isCutOff = true;
+        },
+      });
+      for await (const change of changes) {
+        if (change.type === 'reset') out.entry(change, `reset: changes up to ${change.revision} were missed`);
+        else out.entry(change, lineOf(change));
+        await out.flush();
+        if (change.type !== 'reset' && --left === 0) return;
+      }
+    },
+  });
+}
+
+/** Fields that only repeat the rest of the line. */
+const isRedundant = ([name, value]: [string, unknown], subject: string) =>
+  value === subject || /revision$/i.test(name);
+
+function lineOf({ time, type, subject, data }: Change): string {
+  const details = Object.entries(data ?? {})
+    .filter((field) => !isRedundant(field, subject))
+    .map(([name, value]) => `${name}=${shorten(safeJson(value))}`);
+  return [time, type, subject, ...details].join(' ');
+}
