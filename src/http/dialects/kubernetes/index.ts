@@ -1,3 +1,92 @@
-import type { Routes } from '../../route.js';
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import { Refusal } from '../../../core/errors.js';
+import { API_VERSION, type RecordName, withKind } from '../../../core/lease-records/record.js';
+import { parseBodies } from '../../body.js';
+import type { App, Routes } from '../../route.js';
+import { deleteOptions, leaseIn, patchIn, writeOptions } from './bodies.js';
+import { fixedAnswers } from './fixed.js';
+import { serveDeleteAll, serveList } from './list.js';
+import { listOptions } from './query.js';
+import { deletedStatus, sendStatus } from './status.js';
+import { viewFor } from './views.js';
+import { serveWatch } from './watch.js';
 
-export const kubernetesDialect: Routes = () => {};
+const EVERYWHERE = `/apis/${API_VERSION}/leases`;
+const COLLECTION = `/apis/${API_VERSION}/namespaces/:namespace/leases`;
+const RECORD = `${COLLECTION}/:name`;
+
+const read = { config: { role: 'read' } } as const;
+const write = { config: { role: 'write' } } as const;
+/** An update is how a leader renews, so it is never shed. */
+const renewal = { config: { role: 'write', essential: true } } as const;
+
+type Named = { Params: RecordName };
+
+/** Kubernetes' Lease API, and just enough around it for kubectl and client-go. */
+export const kubernetesDialect: Routes = (app, services) => {
+  const { leaseRecords } = services;
+  app.setErrorHandler(sendStatus);
+  // What the bytes mean depends on the method as well as on the content type.
+  parseBodies(app, (bytes) => bytes);
+  fixedAnswers(app);
+
+  const listOrWatch = (request: FastifyRequest, reply: FastifyReply) => {
+    const options = listOptions(request);
+    return (options.watch ? serveWatch : serveList)(services, reply, options);
+  };
+  app.get(EVERYWHERE, read, listOrWatch);
+  app.get(COLLECTION, read, listOrWatch);
+  app.delete(COLLECTION, write, (_request, reply) => serveDeleteAll(services, reply));
+
+  app.post<{ Params: { namespace: string } }>(COLLECTION, write, async (request, reply) => {
+    const record = await leaseRecords.create(request.params.namespace, leaseIn(reply), writeOptions(request));
+    reply.code(201);
+    return withKind(record);
+  });
+
+  app.get<Named>(RECORD, read, async (request) =>
+    viewFor(request).one(await leaseRecords.get(request.params)),
+  );
+
+  app.put<Named>(RECORD, renewal, async (request, reply) => {
+    const { record, created } = await leaseRecords.update(
+      request.params,
+      leaseIn(reply),
+      writeOptions(request),
+    );
+    reply.code(created ? 201 : 200);
+    return withKind(record);
+  });
+
+  app.patch<Named>(RECORD, write, async (request, reply) =>
+    withKind(await leaseRecords.patch(request.params, patchIn(reply), writeOptions(request))),
+  );
+
+  app.delete<Named>(RECORD, write, async (request) => {
+    const { metadata } = await leaseRecords.delete(request.params, deleteOptions(request));
+    return deletedStatus(metadata.name, metadata.uid);
+  });
+
+  refuseTheRest(app);
+};
+
+/** Without these, other paths and methods would be refused in the native API's shape, not with a Status. */
+function refuseTheRest(app: App): void {
+  const noMethod = async ({ method }: FastifyRequest) => {
+    throw new Refusal('method_not_allowed', `the server does not allow ${method} on the requested resource`);
+  };
+  const noPath = async () => {
+    throw new Refusal(
+      'not_found',
+      'the server could not find the requested resource: Leasehold has only leases',
+    );
+  };
+  const method = ['POST', 'PUT', 'PATCH', 'DELETE'];
+  for (const url of [EVERYWHERE, '/api', '/apis']) app.route({ ...write, url, method, handler: noMethod });
+  app.route({ ...write, url: COLLECTION, method: ['PUT', 'PATCH'], handler: noMethod });
+  app.post(RECORD, write, noMethod);
+  for (const url of ['/api/*', '/apis/*']) {
+    app.get(url, read, noPath);
+    app.route({ ...write, url, method, handler: noPath });
+  }
+}

@@ -1,0 +1,40 @@
+import type { Notice } from '../events/subscription.js';
+import { decode, type LeaseRecord } from './record.js';
+import type { Scope } from './scope.js';
+
+export interface RecordChange {
+  type: 'added' | 'modified' | 'deleted';
+  /** For a deletion, the record as it last was, at the deletion's revision. */
+  record: LeaseRecord;
+}
+
+interface Sides {
+  before?: LeaseRecord;
+  after?: LeaseRecord;
+}
+
+const decoded = new WeakMap<Notice, Sides>();
+
+/**
+ * A change to a record as it looks from inside a scope: one that enters is added, and one that leaves is
+ * deleted. Live watchers get the same record object, so it can key a cache.
+ */
+export function changeIn(scope: Scope, notice: Notice): RecordChange | undefined {
+  const { before, after } = sidesOf(notice);
+  const wasIn = before !== undefined && scope.has(before);
+  if (after && scope.has(after)) return { type: wasIn ? 'modified' : 'added', record: after };
+  return wasIn ? { type: 'deleted', record: before } : undefined;
+}
+
+function sidesOf(notice: Notice): Sides {
+  let sides = decoded.get(notice);
+  if (sides) return sides;
+  const { change, commit } = notice;
+  sides = {};
+  if (change.type === 'put') sides.after = decode(change.entry);
+  if ('previous' in change && change.previous) {
+    sides.before = decode({ ...change.previous, modRevision: commit.revision });
+  }
+  decoded.set(notice, sides);
+  return sides;
+}

@@ -1,0 +1,59 @@
+import { API_VERSION, GROUP } from '../../../core/lease-records/record.js';
+import type { App } from '../../route.js';
+
+const version = { groupVersion: API_VERSION, version: 'v1' };
+const group = { name: GROUP, versions: [version], preferredVersion: version };
+
+const resources = (groupVersion: string, resource: object) => ({
+  kind: 'APIResourceList',
+  apiVersion: 'v1',
+  groupVersion,
+  resources: [resource],
+});
+
+const DISCOVERY = {
+  '/api': { kind: 'APIVersions', versions: ['v1'], serverAddressByClientCIDRs: [] },
+  // An empty list here would break `kubectl api-resources`.
+  '/api/v1': resources('v1', {
+    name: 'namespaces',
+    singularName: 'namespace',
+    namespaced: false,
+    kind: 'Namespace',
+    verbs: ['get'],
+  }),
+  '/apis': { kind: 'APIGroupList', apiVersion: 'v1', groups: [group] },
+  [`/apis/${GROUP}`]: { kind: 'APIGroup', apiVersion: 'v1', ...group },
+  [`/apis/${API_VERSION}`]: resources(API_VERSION, {
+    name: 'leases',
+    singularName: 'lease',
+    namespaced: true,
+    kind: 'Lease',
+    verbs: ['create', 'delete', 'deletecollection', 'get', 'list', 'patch', 'update', 'watch'],
+  }),
+};
+
+/** What kubectl and client-go ask before, and besides, the leases. */
+export function fixedAnswers(app: App): void {
+  const read = { config: { role: 'read' } } as const;
+
+  for (const [path, answer] of Object.entries(DISCOVERY)) {
+    // Generated clients, such as Python's, add a slash.
+    for (const url of [path, `${path}/`]) app.get(url, read, async () => answer);
+  }
+
+  // kubectl asks after a miss, and a 404 here would replace the lease's own error.
+  app.get<{ Params: { namespace: string } }>('/api/v1/namespaces/:namespace', read, async ({ params }) => ({
+    kind: 'Namespace',
+    apiVersion: 'v1',
+    metadata: { name: params.namespace },
+    status: { phase: 'Active' },
+  }));
+
+  // An empty protobuf is a document with no schemas. kubectl will not create or apply without one.
+  app.get('/openapi/v2', read, (_request, reply) =>
+    reply.type('application/octet-stream').send(Buffer.alloc(0)),
+  );
+
+  // kube-controller-manager exits soon after it wins the election unless this answers.
+  app.get('/healthz', { config: { role: 'open', probe: true, essential: true } }, async () => 'ok');
+}

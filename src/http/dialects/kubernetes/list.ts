@@ -1,0 +1,47 @@
+import type { FastifyReply } from 'fastify';
+import { MAX_PAGE_ITEMS } from '../../../core/paging.js';
+import type { Revision } from '../../../store/contract.js';
+import type { Services } from '../../route.js';
+import { deleteOptions } from './bodies.js';
+import { sendPages } from './long-list.js';
+import { count, type ListOptions, scopeOf } from './query.js';
+import { FutureVersion, tooOld } from './status.js';
+import { PLAIN, viewFor } from './views.js';
+
+export async function serveList(
+  { leaseRecords, streams }: Services,
+  reply: FastifyReply,
+  options: ListOptions,
+) {
+  const { resourceVersion, exact, cursor } = options;
+  const scope = scopeOf(reply.request);
+  const view = viewFor(reply.request);
+  const limit = Math.min(count(reply.request, 'limit') ?? 0, MAX_PAGE_ITEMS);
+
+  const frame = (revision: Revision, next?: string) => {
+    if (resourceVersion && resourceVersion > revision) throw new FutureVersion(resourceVersion, revision);
+    // The store keeps past changes, but no past states.
+    if (resourceVersion && exact && resourceVersion < revision) throw tooOld(resourceVersion, revision);
+    return view.emptyList({ resourceVersion: String(revision), continue: next });
+  };
+
+  // As in Kubernetes, version 0 means the whole list, whatever the limit.
+  if (limit === 0 || (resourceVersion === 0 && cursor === undefined)) {
+    return sendPages(streams, reply, leaseRecords.sweep(scope, cursor), {
+      contentType: 'application/json',
+      frame: ({ revision }) => frame(revision),
+      item: view.item,
+    });
+  }
+  const { items, revision, nextCursor } = await leaseRecords.list(scope, { limit, cursor });
+  return { ...frame(revision, nextCursor), [view.itemsName]: items.map(view.item) };
+}
+
+export function serveDeleteAll({ leaseRecords, streams }: Services, reply: FastifyReply) {
+  const deleted = leaseRecords.deleteAll(scopeOf(reply.request), deleteOptions(reply.request));
+  return sendPages(streams, reply, deleted, {
+    contentType: 'application/json',
+    frame: ({ revision }) => PLAIN.emptyList({ resourceVersion: String(revision) }),
+    item: PLAIN.item,
+  });
+}
