@@ -1,6 +1,16 @@
 import type { Context } from '../context.js';
+import { Machines } from '../machines/index.js';
+import { Units } from './index.js';
+import { Placements } from './placements.js';
+import { Reports } from './reports.js';
 
 /** Machines, units, placements and what agents report. Each member becomes a member of `Core`. */
-export function createRegistry(_context: Context) {
-  return {};
+export function createRegistry(context: Context) {
+  const placements = new Placements(context);
+  return {
+    machines: new Machines(context),
+    units: new Units(context),
+    placements,
+    reports: new Reports(context, placements),
+  };
 }

@@ -1,3 +1,233 @@
+import Type from 'typebox';
+import type { AssignmentListener } from '../../core/machines/assignments.js';
 import type { Routes } from '../route.js';
+import { frame, RETRY_MS, serveSse } from '../sse.js';
+import {
+  choice,
+  eventStream,
+  input,
+  int64,
+  LeaseId,
+  listOf,
+  NoContent,
+  output,
+  paging,
+  problems,
+  query,
+  Revision,
+  Selector,
+  Ticket,
+} from './schemas.js';
+import { MachineId } from './units-schemas.js';
 
-export const machineRoutes: Routes = () => {};
+const tags = ['machines'];
+const params = Type.Object({ id: MachineId });
+
+const Address = Type.String({ maxLength: 256, description: 'Where others can reach it.' });
+const Metadata = Type.Unsafe<Record<string, string>>({
+  type: 'object',
+  additionalProperties: { type: 'string' },
+});
+const Mode = choice(
+  ['active', 'cordoned', 'draining'],
+  'Takes new units; only keeps its own; or gives them up.',
+);
+const CpuMillis = int64('Thousandths of a core.');
+const MemoryBytes = int64('Bytes.');
+const Resources = input('Resources', {
+  cpuMillis: Type.Optional(CpuMillis),
+  memoryBytes: Type.Optional(MemoryBytes),
+});
+
+const registered = {
+  lease: '7',
+  address: '192.0.2.10',
+  metadata: { zone: 'a' },
+  resources: { cpuMillis: 4000, memoryBytes: 8589934592 },
+};
+
+const Machine = output(
+  'Machine',
+  {
+    id: MachineId,
+    lease: LeaseId,
+    address: Address,
+    metadata: Metadata,
+    resources: Resources,
+    mode: Mode,
+    load: output(
+      'MachineLoad',
+      { units: Type.Integer(), cpuMillis: CpuMillis, memoryBytes: MemoryBytes },
+      { description: 'Its units and what they reserve, counting those that are still stopping.' },
+    ),
+    revision: Revision,
+  },
+  {
+    description: 'The machine.',
+    examples: [
+      {
+        id: 'm1',
+        ...registered,
+        mode: 'active',
+        load: { units: 2, cpuMillis: 500, memoryBytes: 0 },
+        revision: 1798178095000042,
+      },
+    ],
+  },
+);
+
+const MachineRegistration = input(
+  'MachineRegistration',
+  {
+    lease: LeaseId,
+    address: Type.Optional(Address),
+    metadata: Type.Optional(Metadata),
+    resources: Type.Optional(Resources),
+  },
+  { examples: [registered] },
+);
+
+const MachineChange = input(
+  'MachineChange',
+  {
+    metadata: Type.Optional(
+      Type.Unsafe<Record<string, string | null>>({
+        type: 'object',
+        additionalProperties: { type: ['string', 'null'] },
+        description: 'Keys to set; `null` removes one.',
+      }),
+    ),
+    mode: Type.Optional(Mode),
+  },
+  { examples: [{ mode: 'draining' }] },
+);
+
+export const machineRoutes: Routes = (app, services) => {
+  const { machines } = services;
+
+  app.put(
+    '/v1/machines/:id',
+    {
+      config: { role: 'agent' },
+      schema: {
+        operationId: 'registerMachine',
+        summary: 'Register a machine',
+        description:
+          'It is alive as long as its lease. Under the same lease, this replaces what it said before.',
+        tags,
+        params,
+        body: MachineRegistration,
+        response: { 200: Machine, ...problems('lease_not_found', 'machine_exists', 'lease_full') },
+      },
+    },
+    (request) => machines.register(request.params.id, request.body),
+  );
+
+  app.get(
+    '/v1/machines',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'listMachines',
+        summary: 'List machines',
+        tags,
+        querystring: query({ selector: Type.Optional(Selector), ...paging }),
+        response: { 200: listOf('MachineList', Machine) },
+      },
+    },
+    (request) => machines.list(request.query),
+  );
+
+  app.get(
+    '/v1/machines/:id',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'getMachine',
+        summary: 'Read a machine',
+        tags,
+        params,
+        response: { 200: Machine, ...problems('machine_not_found') },
+      },
+    },
+    (request) => machines.get(request.params.id),
+  );
+
+  app.patch(
+    '/v1/machines/:id',
+    {
+      config: { role: 'agent' },
+      schema: {
+        operationId: 'changeMachine',
+        summary: 'Cordon, drain or relabel a machine',
+        description: 'Edits override what the machine says of itself, and outlive its registration.',
+        tags,
+        params,
+        body: MachineChange,
+        response: { 200: Machine, ...problems('machine_not_found') },
+      },
+    },
+    (request) => machines.edit(request.params.id, request.body),
+  );
+
+  app.delete(
+    '/v1/machines/:id',
+    {
+      config: { role: 'agent', essential: true },
+      schema: {
+        operationId: 'deleteMachine',
+        summary: 'Remove a machine',
+        description: 'Its units are placed elsewhere at once, as if its lease had ended.',
+        tags,
+        params,
+        response: { 204: NoContent, ...problems('machine_not_found') },
+      },
+    },
+    async (request, reply) => {
+      await machines.remove(request.params.id);
+      reply.code(204);
+    },
+  );
+
+  app.get(
+    '/v1/machines/:id/events',
+    {
+      config: { role: 'read', sse: true },
+      schema: {
+        operationId: 'streamAssignments',
+        summary: "Follow a machine's units",
+        description: 'An assignment is `{unit, options, hash, desiredState, token, finished, revision}`.',
+        tags,
+        params,
+        querystring: query({ ticket: Type.Optional(Ticket) }),
+        response: {
+          200: eventStream(
+            '`assignments`, with `{machineId, lease, assignments, stopping, revision}`; then `assigned`, with an ' +
+              'assignment, `unassigned`, with `{unit, token}`, and `heartbeat`. It ends when the machine leaves.',
+          ),
+          ...problems('machine_not_found'),
+        },
+      },
+    },
+    ({ params: { id } }, reply) =>
+      serveSse(
+        services,
+        reply,
+        () => machines.get(id),
+        (stream, _machine, fail) => {
+          const closed = new AbortController();
+          const listener: AssignmentListener = {
+            onAssignments(set) {
+              stream.write(`retry: ${RETRY_MS}\n${frame('assignments', set)}`);
+              stream.onHeartbeat = () => stream.write(frame('heartbeat', {}));
+            },
+            onAssigned: (assignment) => stream.write(frame('assigned', assignment)),
+            onUnassigned: (gone) => stream.write(frame('unassigned', gone)),
+            onEnd: (error) => (error === undefined ? stream.end() : fail(error)),
+          };
+          stream.onClose(() => closed.abort());
+          machines.follow(id, listener, closed.signal).catch(fail);
+        },
+      ),
+  );
+};

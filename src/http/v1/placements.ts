@@ -1,3 +1,158 @@
+import Type from 'typebox';
 import type { Routes } from '../route.js';
+import { input, int64, listOf, NoContent, output, paging, problems, query, Token } from './schemas.js';
+import { CurrentState, Finished, MachineId, UnitName } from './units-schemas.js';
 
-export const placementRoutes: Routes = () => {};
+const tags = ['units'];
+const params = Type.Object({ unit: UnitName });
+const listQuery = query({ machineId: Type.Optional(MachineId), ...paging });
+
+const Placement = output(
+  'Placement',
+  {
+    unit: UnitName,
+    machineId: MachineId,
+    token: Token,
+    currentState: CurrentState,
+    finished: Finished,
+    runningHash: Type.Optional(Type.String({ description: 'The content that the machine last reported.' })),
+    activeState: Type.Optional(Type.String()),
+    subState: Type.Optional(Type.String()),
+    waiting: Type.Optional(
+      Type.Boolean({
+        description: 'In the answer to a move: the machine gets the unit once the old one stops it.',
+      }),
+    ),
+  },
+  {
+    description: 'A unit on a machine.',
+    examples: [
+      {
+        unit: 'web.service',
+        machineId: 'm1',
+        token: 1798178095000042,
+        currentState: 'inactive',
+        finished: false,
+      },
+    ],
+  },
+);
+
+const PlacementList = listOf('PlacementList', Placement);
+
+const PlacementWrite = input(
+  'PlacementWrite',
+  {
+    machineId: MachineId,
+    ifToken: Type.Optional(int64("To move a unit: its present placement's token.", 1)),
+  },
+  { examples: [{ machineId: 'm2' }] },
+);
+
+const RebalanceRequest = input(
+  'RebalanceRequest',
+  { dryRun: Type.Optional(Type.Boolean({ description: 'Only say what would move.' })) },
+  { examples: [{ dryRun: true }] },
+);
+
+const Rebalance = output(
+  'Rebalance',
+  {
+    moves: Type.Array(output('Move', { unit: UnitName, from: MachineId, to: MachineId })),
+    dryRun: Type.Boolean(),
+    more: Type.Boolean({ description: 'It stopped at the limit, and another call would find more.' }),
+  },
+  {
+    description: 'The moves. Each unit stops before it starts again.',
+    examples: [{ moves: [{ unit: 'web.service', from: 'm1', to: 'm2' }], dryRun: true, more: false }],
+  },
+);
+
+export const placementRoutes: Routes = (app, { placements }) => {
+  app.get(
+    '/v1/placements',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'listPlacements',
+        summary: 'List placements',
+        tags,
+        querystring: listQuery,
+        response: { 200: PlacementList },
+      },
+    },
+    (request) => placements.list(request.query),
+  );
+
+  app.get(
+    '/v1/placements/:unit',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'listUnitPlacements',
+        summary: "List one unit's placements",
+        description: 'A global unit has one on each of its machines.',
+        tags,
+        params,
+        querystring: listQuery,
+        response: { 200: PlacementList },
+      },
+    },
+    (request) => placements.list({ ...request.query, unit: request.params.unit }),
+  );
+
+  app.put(
+    '/v1/placements/:unit',
+    {
+      config: { role: 'admin' },
+      schema: {
+        operationId: 'placeUnit',
+        summary: 'Place or move a unit by hand',
+        tags,
+        params,
+        body: PlacementWrite,
+        response: {
+          200: Placement,
+          ...problems('unit_not_found', 'machine_not_found', 'already_placed', 'placed_elsewhere', 'unfit'),
+        },
+      },
+    },
+    ({ params: { unit }, body }) => placements.place(unit, body.machineId, body.ifToken),
+  );
+
+  app.delete(
+    '/v1/placements/:unit',
+    {
+      config: { role: 'admin' },
+      schema: {
+        operationId: 'unplaceUnit',
+        summary: 'Take a unit off its machine',
+        description:
+          'With `machineId`, only off that one. The scheduler places it again if it is still wanted.',
+        tags,
+        params,
+        querystring: query({ machineId: Type.Optional(MachineId) }),
+        response: { 204: NoContent, ...problems('unit_not_found', 'placed_elsewhere') },
+      },
+    },
+    async (request, reply) => {
+      await placements.unplace(request.params.unit, request.query.machineId);
+      reply.code(204);
+    },
+  );
+
+  app.post(
+    '/v1/rebalance',
+    {
+      config: { role: 'admin' },
+      schema: {
+        operationId: 'rebalance',
+        summary: 'Level the load with the fewest moves',
+        tags,
+        body: RebalanceRequest,
+        response: { 200: Rebalance },
+      },
+    },
+    (request) => placements.rebalance(request.body.dryRun ?? false),
+  );
+};

@@ -1,3 +1,180 @@
+import Type from 'typebox';
+import type { Written } from '../../core/units/index.js';
 import type { Routes } from '../route.js';
+import { listOf, NoContent, output, paging, problems, query } from './schemas.js';
+import { reportRoutes } from './units-reports.js';
+import {
+  DesiredState,
+  Explanation,
+  IfRevision,
+  MachineId,
+  Unit,
+  UnitBatch,
+  UnitChange,
+  UnitParams,
+  UnitWrite,
+} from './units-schemas.js';
 
-export const unitRoutes: Routes = () => {};
+const tags = ['units'];
+
+const WrittenUnits = output(
+  'WrittenUnits',
+  { items: Type.Array(Unit) },
+  { description: 'The units, in order.' },
+);
+
+const shown = ({ unit, warnings }: Written) => ({
+  ...unit,
+  warnings: warnings.length > 0 ? warnings : undefined,
+});
+
+export const unitRoutes: Routes = (app, services) => {
+  const { units, placements } = services;
+
+  app.put(
+    '/v1/units/:name',
+    {
+      config: { role: 'admin', textBody: true },
+      preValidation(request, _reply, done) {
+        const body: unknown = request.body;
+        if (typeof body === 'string') request.body = { content: body };
+        done();
+      },
+      schema: {
+        operationId: 'putUnit',
+        summary: 'Create or update a unit',
+        description:
+          'The body may also be a unit file, as `text/plain`; the query then carries the other fields. A new ' +
+          "unit is `launched`, and a template `inactive`. An instance without options copies its template's. " +
+          'On update, what is left out is kept.',
+        tags,
+        params: UnitParams,
+        querystring: query({
+          desiredState: Type.Optional(DesiredState),
+          ifRevision: Type.Optional(IfRevision),
+        }),
+        body: UnitWrite,
+        response: { 200: Unit, 201: Unit, ...problems('unit_not_found', 'revision_mismatch') },
+      },
+    },
+    async (request, reply) => {
+      const written = await units.put({ ...request.query, ...request.body, name: request.params.name });
+      reply.code(written.created ? 201 : 200);
+      return shown(written);
+    },
+  );
+
+  app.post(
+    '/v1/units',
+    {
+      config: { role: 'admin' },
+      schema: {
+        operationId: 'putUnits',
+        summary: 'Create or update many units',
+        description: 'All or nothing. It answers 201 if any unit is new.',
+        tags,
+        body: UnitBatch,
+        response: {
+          200: WrittenUnits,
+          201: WrittenUnits,
+          ...problems('unit_not_found', 'revision_mismatch'),
+        },
+      },
+    },
+    async (request, reply) => {
+      const written = await units.putAll(request.body.units);
+      reply.code(written.some(({ created }) => created) ? 201 : 200);
+      return { items: written.map(shown) };
+    },
+  );
+
+  app.get(
+    '/v1/units',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'listUnits',
+        summary: 'List units',
+        tags,
+        querystring: query({
+          prefix: Type.Optional(
+            Type.String({ description: "Only names that begin so: `web@` finds a template's." }),
+          ),
+          machineId: Type.Optional(MachineId),
+          desiredState: Type.Optional(DesiredState),
+          ...paging,
+        }),
+        response: { 200: listOf('UnitList', Unit) },
+      },
+    },
+    (request) => units.list(request.query),
+  );
+
+  app.get(
+    '/v1/units/:name',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'getUnit',
+        summary: 'Read a unit',
+        tags,
+        params: UnitParams,
+        response: { 200: Unit, ...problems('unit_not_found') },
+      },
+    },
+    (request) => units.get(request.params.name),
+  );
+
+  app.patch(
+    '/v1/units/:name',
+    {
+      config: { role: 'admin' },
+      schema: {
+        operationId: 'setDesiredState',
+        summary: 'Start, stop or unload a unit',
+        tags,
+        params: UnitParams,
+        body: UnitChange,
+        response: { 200: Unit, ...problems('unit_not_found') },
+      },
+    },
+    (request) => units.setDesiredState(request.params.name, request.body.desiredState),
+  );
+
+  app.delete(
+    '/v1/units/:name',
+    {
+      config: { role: 'admin' },
+      schema: {
+        operationId: 'destroyUnit',
+        summary: 'Destroy a unit',
+        description: 'Its placements, states and heartbeats go with it.',
+        tags,
+        params: UnitParams,
+        response: { 204: NoContent, ...problems('unit_not_found') },
+      },
+    },
+    async (request, reply) => {
+      await units.destroy(request.params.name);
+      reply.code(204);
+    },
+  );
+
+  app.get(
+    '/v1/units/:name/explain',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'explainUnit',
+        summary: "Explain a unit's placement",
+        tags,
+        params: UnitParams,
+        querystring: query(paging),
+        response: { 200: Explanation, ...problems('unit_not_found') },
+      },
+    },
+    (request) => placements.explain(request.params.name, request.query),
+  );
+
+  reportRoutes(app, services);
+};

@@ -1,0 +1,140 @@
+import { type Bytes, fromJson, fromText, toJson } from '../../store/bytes.js';
+import type { Entry, Revision } from '../../store/contract.js';
+import { parseRuleText, ruleTextOf } from '../../unitfile/rules.js';
+import type { UnitOption } from '../../unitfile/syntax.js';
+import { quote, Refusal } from '../errors.js';
+import { spaces } from '../keyspace.js';
+import type { Phase, PlacedBy, Placement, RunState, UnitView } from '../scheduler/model.js';
+
+/** By name: a `UnitRecord`. */
+export const unitKeys = spaces.units.within('unit');
+/** Empty keys on no lease: see `finishedKey`. */
+export const finishedKeys = spaces.units.within('finished');
+
+// The keys below are on their machine's lease, or for a report with a TTL on a lease of its own.
+
+/** By unit and machine: a `PlacementRecord`. */
+export const placementKeys = spaces.placements.within('unit');
+/** The same records, by machine and unit. */
+export const assignmentKeys = spaces.placements.within('machine');
+/** By unit and machine: a `StateRecord`. */
+export const stateKeys = spaces.units.within('state');
+/** By unit and machine: `{ttlMs?}`. */
+export const heartbeatKeys = spaces.units.within('heartbeat');
+/**
+ * By machine and unit: BUSY or IDLE. It indexes the states, and outlasts a destroyed unit's, since the
+ * machine has yet to stop that unit.
+ */
+export const activityKeys = spaces.units.within('activity');
+
+export const BUSY = fromText('busy');
+export const IDLE = fromText('idle');
+
+/** Marks a run-once unit as done: everywhere, or a global one on one machine. */
+export const finishedKey = (unit: string, machineId = '') => finishedKeys.key(unit, machineId);
+
+export interface UnitRecord {
+  options: UnitOption[];
+  hash: string;
+  desiredState: RunState;
+}
+
+export interface StoredUnit extends UnitRecord {
+  name: string;
+  revision: Revision;
+  createRevision: Revision;
+}
+
+export function decodeUnit({ key, value, modRevision, createRevision }: Entry): StoredUnit {
+  const [name = ''] = unitKeys.parts(key);
+  return { name, ...toJson<UnitRecord>(value), revision: modRevision, createRevision };
+}
+
+export function planningView({
+  name,
+  options,
+  desiredState,
+  revision,
+  createRevision,
+}: StoredUnit): UnitView {
+  const ruleText = ruleTextOf(options);
+  return { name, desiredState, ruleText, rules: rulesFrom(name, ruleText), revision, createRevision };
+}
+
+const NO_RULES = parseRuleText('', '');
+
+const rulesFrom = (unit: string, text: string) => (text === '' ? NO_RULES : parseRuleText(unit, text));
+
+interface PlacementRecord {
+  phase: Phase;
+  by: PlacedBy;
+  /** Left out by the write that makes the placement, whose revision it is. */
+  token?: Revision;
+  ruleText?: string;
+  cpuMillis?: number;
+  memoryBytes?: number;
+  born: Revision;
+}
+
+export type StoredPlacement = Placement & { token: Revision };
+
+export function encodePlacement({
+  phase,
+  by,
+  token,
+  ruleText,
+  cpuMillis,
+  memoryBytes,
+  born,
+}: Placement): Bytes {
+  const terms = ruleText === '' ? {} : { ruleText, cpuMillis, memoryBytes };
+  return fromJson({ phase, by, token, ...terms, born } satisfies PlacementRecord);
+}
+
+/** Takes an entry of either index. */
+export function decodePlacement({ key, value, modRevision }: Entry): StoredPlacement {
+  const [unit = '', machineId = ''] = placementKeys.has(key)
+    ? placementKeys.parts(key)
+    : assignmentKeys.parts(key).reverse();
+  const { phase, by, born, token = modRevision, ...terms } = toJson<PlacementRecord>(value);
+  const { ruleText = '', cpuMillis = 0, memoryBytes = 0 } = terms;
+  return {
+    unit,
+    machineId,
+    phase,
+    by,
+    token,
+    ruleText,
+    rules: rulesFrom(unit, ruleText),
+    cpuMillis,
+    memoryBytes,
+    born,
+  };
+}
+
+/** What a machine says of a unit, in systemd's words. */
+export interface StateRecord {
+  hash: string;
+  loadState: string;
+  activeState: string;
+  subState: string;
+  /** Why it failed, or its last output. */
+  message?: string;
+  /** Directives that the agent does not honour. */
+  warnings?: string[];
+  ttlMs?: number;
+}
+
+export interface UnitState extends StateRecord {
+  name: string;
+  machineId: string;
+  revision: Revision;
+}
+
+export function decodeState({ key, value, modRevision }: Entry): UnitState {
+  const [name = '', machineId = ''] = stateKeys.parts(key);
+  return { name, machineId, ...toJson<StateRecord>(value), revision: modRevision };
+}
+
+export const unitNotFound = (name: string) =>
+  new Refusal('unit_not_found', `unit ${quote(name)} does not exist`);

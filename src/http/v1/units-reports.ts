@@ -1,0 +1,174 @@
+import Type from 'typebox';
+import { MAX_MESSAGE_LENGTH, MAX_WARNING_LENGTH, MAX_WARNINGS } from '../../core/units/reports.js';
+import type { Routes } from '../route.js';
+import {
+  input,
+  int64,
+  listOf,
+  NoContent,
+  output,
+  paging,
+  problems,
+  query,
+  Revision,
+  TtlMs,
+} from './schemas.js';
+import { Hash, MachineId, UnitName } from './units-schemas.js';
+
+const tags = ['units'];
+/** Moves wait for these, so they are never shed. */
+const config = { role: 'agent', essential: true } as const;
+const params = Type.Object({ name: UnitName, machineId: MachineId });
+
+const word = (description: string) => Type.String({ maxLength: 64, description });
+const ReportTtlMs = Type.Optional({
+  ...TtlMs,
+  description: 'Without it, the report lasts as long as the machine.',
+});
+
+const reported = {
+  hash: Hash,
+  loadState: word('Such as `loaded`.'),
+  activeState: word(
+    'Such as `activating`, `active` or `failed`. Only `inactive` says that the unit is not running.',
+  ),
+  subState: word('Such as `running` or `dead`. `exited` finishes an inactive `Type=oneshot` unit.'),
+  message: Type.Optional(
+    Type.String({ maxLength: MAX_MESSAGE_LENGTH, description: 'Why it failed; its last output.' }),
+  ),
+  warnings: Type.Optional(
+    Type.Array(Type.String({ maxLength: MAX_WARNING_LENGTH }), {
+      maxItems: MAX_WARNINGS,
+      description: 'Directives that the agent does not honour.',
+    }),
+  ),
+  ttlMs: ReportTtlMs,
+};
+
+const example = {
+  hash: 'e0b0a3b5d1a5d5c3f7e4b8a9c2d6f1e3a7b4c8d2',
+  loadState: 'loaded',
+  activeState: 'active',
+  subState: 'running',
+};
+
+const UnitStateReport = input(
+  'UnitStateReport',
+  {
+    ...reported,
+    token: Type.Optional(
+      int64("The assignment's. Unless it is `inactive`, the report is `fenced` once that is over.", 1),
+    ),
+  },
+  { examples: [example] },
+);
+
+const UnitState = output(
+  'UnitState',
+  { name: UnitName, machineId: MachineId, ...reported, revision: Revision },
+  {
+    description: 'What a machine says of a unit.',
+    examples: [{ name: 'web.service', machineId: 'm1', ...example, revision: 1798178095000042 }],
+  },
+);
+
+const UnitHeartbeat = input('UnitHeartbeat', { ttlMs: ReportTtlMs }, { examples: [{ ttlMs: 30000 }] });
+
+export const reportRoutes: Routes = (app, { reports }) => {
+  app.put(
+    '/v1/units/:name/states/:machineId',
+    {
+      config,
+      schema: {
+        operationId: 'putUnitState',
+        summary: "Report a unit's state",
+        description:
+          'Report `activating`, with the token, before starting a unit: a move then waits for its stop.',
+        tags,
+        params,
+        body: UnitStateReport,
+        response: { 200: UnitState, ...problems('unit_not_found', 'machine_not_found', 'fenced') },
+      },
+    },
+    ({ params: { name, machineId }, body }) => reports.saveState(name, machineId, body),
+  );
+
+  app.delete(
+    '/v1/units/:name/states/:machineId',
+    {
+      config,
+      schema: {
+        operationId: 'deleteUnitState',
+        summary: 'Report that a machine no longer has a unit',
+        description: 'A move that was waiting for this machine goes ahead.',
+        tags,
+        params,
+        response: { 204: NoContent },
+      },
+    },
+    async ({ params: { name, machineId } }, reply) => {
+      await reports.removeState(name, machineId);
+      reply.code(204);
+    },
+  );
+
+  app.get(
+    '/v1/unit-states',
+    {
+      config: { role: 'read' },
+      schema: {
+        operationId: 'listUnitStates',
+        summary: 'List reported states',
+        tags,
+        querystring: query({
+          name: Type.Optional(UnitName),
+          machineId: Type.Optional(MachineId),
+          hash: Type.Optional(Hash),
+          loadState: Type.Optional(reported.loadState),
+          activeState: Type.Optional(reported.activeState),
+          subState: Type.Optional(reported.subState),
+          ...paging,
+        }),
+        response: { 200: listOf('UnitStateList', UnitState) },
+      },
+    },
+    (request) => reports.listStates(request.query),
+  );
+
+  app.put(
+    '/v1/units/:name/heartbeats/:machineId',
+    {
+      config,
+      schema: {
+        operationId: 'putUnitHeartbeat',
+        summary: 'Report that a machine has launched a unit',
+        tags,
+        params,
+        body: UnitHeartbeat,
+        response: { 204: NoContent, ...problems('unit_not_found', 'machine_not_found') },
+      },
+    },
+    async ({ params: { name, machineId }, body }, reply) => {
+      await reports.beat(name, machineId, body.ttlMs);
+      reply.code(204);
+    },
+  );
+
+  app.delete(
+    '/v1/units/:name/heartbeats/:machineId',
+    {
+      config,
+      schema: {
+        operationId: 'deleteUnitHeartbeat',
+        summary: "Withdraw a machine's heartbeat",
+        tags,
+        params,
+        response: { 204: NoContent },
+      },
+    },
+    async ({ params: { name, machineId } }, reply) => {
+      await reports.clearHeartbeat(name, machineId);
+      reply.code(204);
+    },
+  );
+};

@@ -1,0 +1,123 @@
+import Type from 'typebox';
+import { MAX_BATCH_UNITS } from '../../core/units/index.js';
+import { choice, input, int64, output, Revision } from './schemas.js';
+
+export const UnitName = Type.String({
+  description: 'Such as `web.service`, `web@.service` or `web@1.service`.',
+});
+export const MachineId = Type.String({ description: "A machine's id." });
+export const UnitParams = Type.Object({ name: UnitName });
+
+const STATES = ['inactive', 'loaded', 'launched'] as const;
+export const DesiredState = choice(STATES, 'On no machine; on one, but not running; or running.');
+export const CurrentState = choice(
+  STATES,
+  '`loaded` once its machine reports a state, and `launched` with a heartbeat too, even if the process failed.',
+);
+export const Hash = Type.String({
+  maxLength: 128,
+  description: "The SHA-1 of a unit's options, as fleet has it.",
+});
+export const Finished = Type.Boolean({ description: 'It runs once, and has.' });
+
+export const UnitOption = input('UnitOption', {
+  section: Type.String(),
+  name: Type.String(),
+  value: Type.String(),
+});
+
+const options = [{ section: 'Service', name: 'ExecStart', value: '/usr/bin/sleep 600' }];
+
+export const Unit = output(
+  'Unit',
+  {
+    name: UnitName,
+    options: Type.Array(UnitOption),
+    hash: Hash,
+    desiredState: DesiredState,
+    currentState: CurrentState,
+    machineId: Type.Optional(Type.String({ description: 'Absent if it is on no machine, or is global.' })),
+    global: Type.Boolean({ description: 'It goes on every machine that fits.' }),
+    finished: Finished,
+    stoppingOn: Type.Optional(Type.String({ description: 'A machine that has yet to report it stopped.' })),
+    movingTo: Type.Optional(
+      Type.String({ description: 'The machine that gets it once nothing is in the way.' }),
+    ),
+    revision: Revision,
+    warnings: Type.Optional(
+      Type.Array(Type.String(), {
+        description: 'In the answer to a write: what will not do what it seems to.',
+      }),
+    ),
+  },
+  {
+    description: 'The unit.',
+    examples: [
+      {
+        name: 'web.service',
+        options,
+        hash: 'e0b0a3b5d1a5d5c3f7e4b8a9c2d6f1e3a7b4c8d2',
+        desiredState: 'launched',
+        currentState: 'launched',
+        machineId: 'm1',
+        global: false,
+        finished: false,
+        revision: 1798178095000042,
+      },
+    ],
+  },
+);
+
+export const IfRevision = int64("Write only if this is the unit's `revision`; 0 means only if it is absent.");
+
+const writable = {
+  options: Type.Optional(Type.Array(UnitOption)),
+  content: Type.Optional(Type.String({ description: "A unit file's text, instead of `options`." })),
+  desiredState: Type.Optional(DesiredState),
+  ifRevision: Type.Optional(IfRevision),
+};
+
+export const UnitWrite = input('UnitWrite', writable, { examples: [{ options, desiredState: 'launched' }] });
+
+export const UnitBatch = input(
+  'UnitBatch',
+  {
+    units: Type.Array(input('NamedUnitWrite', { name: UnitName, ...writable }), {
+      maxItems: MAX_BATCH_UNITS,
+    }),
+  },
+  { examples: [{ units: [{ name: 'web@.service', options }, { name: 'web@1.service' }] }] },
+);
+
+export const UnitChange = input(
+  'UnitChange',
+  { desiredState: DesiredState },
+  { examples: [{ desiredState: 'loaded' }] },
+);
+
+export const Explanation = output(
+  'Explanation',
+  {
+    summary: Type.String(),
+    machines: Type.Array(
+      output('MachineVerdict', {
+        id: MachineId,
+        eligible: Type.Boolean(),
+        placed: Type.Boolean({ description: 'It has the unit now.' }),
+        reasons: Type.Array(Type.String(), { description: 'Why it refuses the unit.' }),
+      }),
+    ),
+    nextCursor: Type.Optional(
+      Type.String({ description: "More machines follow; the summary counts this page's." }),
+    ),
+  },
+  {
+    description: 'Why the unit is where it is, or why each machine refuses it.',
+    examples: [
+      {
+        summary: 'web.service is not placed: it fits 0 of 1 machine; m1 is cordoned',
+        machines: [{ id: 'm1', eligible: false, placed: false, reasons: ['is cordoned'] }],
+      },
+    ],
+  },
+);
