@@ -19,8 +19,9 @@ export async function run(
   io: Io,
   more: readonly ((program: Command) => void)[] = [],
 ): Promise<number> {
-  const out = new Output(io);
-  const fail = (message: string) => out.note(`leasehold: ${message}`);
+  // Made only when needed: touching `process.stdout` changes the mode of a pipe that `lock` hands to its command.
+  const output = () => new Output(io);
+  const fail = (message: string) => output().note(`leasehold: ${message}`);
   const program = new Command('leasehold')
     .description('Who is alive, who holds what, and what runs where.')
     .version(VERSION)
@@ -28,7 +29,7 @@ export async function run(
     .enablePositionalOptions()
     .exitOverride()
     .configureOutput({
-      writeOut: (text) => io.stdout.write(text),
+      writeOut: (text) => output().content(text, Buffer.from(text)),
       writeErr: (text) => io.stderr.write(text),
       outputError: (text) => fail(asOneLine(text)),
     });
