@@ -15,5 +15,22 @@ export async function compile(outdir) {
   for (const file of files.filter((file) => file.endsWith('.lua'))) {
     cpSync(join('src', file), join(outdir, file));
   }
+  await bundleDashboard(join(outdir, 'dashboard'));
   if (existsSync('src/cli/main.ts')) chmodSync(join(outdir, 'cli/main.js'), 0o755);
+}
+
+/** One script and one style sheet, with Preact and the client inside, so that the page loads nothing else. */
+async function bundleDashboard(outdir) {
+  await build({
+    entryPoints: [
+      { in: 'src/dashboard/main.tsx', out: 'app' },
+      { in: 'src/dashboard/styles/app.css', out: 'app' },
+    ],
+    outdir,
+    bundle: true,
+    minify: true,
+    format: 'esm',
+    target: 'es2023',
+  });
+  for (const file of ['index.html', 'icon.svg']) cpSync(join('src/dashboard', file), join(outdir, file));
 }

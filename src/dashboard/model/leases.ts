@@ -1,0 +1,161 @@
+import { hasCode } from '../../client/errors.js';
+import type { Api, Schemas } from '../../client/index.js';
+import { messageOf, pairs } from '../format.js';
+import { Observable } from './observable.js';
+
+export const MAX_MIRRORED_LEASES = 500_000;
+const LIST_PAGE_ITEMS = 5000;
+const RETRY_MS = 2000;
+/** A lease on screen is read again after a third of its TTL, within these bounds. */
+const MIN_REREAD_MS = 1000;
+const MAX_REREAD_MS = 10_000;
+/** Up to this many leases, one list is cheaper than a call for each row. */
+const FEW_LEASES = 200;
+/** Beyond that, the most calls in one round. */
+const MAX_REREADS = 3;
+
+export interface Lease {
+  id: string;
+  ttlMs: number;
+  holder: string;
+  labels: Record<string, string>;
+  revision: number;
+  /** Both on the scale of `performance.now()`. A renewal since `readAt` has moved `endsAt` unseen. */
+  readAt: number;
+  endsAt: number;
+  /** What a search looks in. */
+  text: string;
+}
+
+/** Every lease, listed once and then kept by events, so that a search finds any of them at once. */
+export class LeaseMirror extends Observable {
+  loaded = false;
+  /** There were more than MAX_MIRRORED_LEASES. */
+  truncated = false;
+  error: string | undefined;
+  #onScreen: readonly Lease[] = [];
+  #leases = new Map<string, Lease>();
+  #items: Lease[] | undefined;
+  /** While a list is being read: the leases that events have spoken of since, or that it has brought. */
+  #known: Set<string> | undefined;
+  /** When a list is next due, if one is. */
+  #listAt: number | undefined;
+  #rereading = false;
+
+  constructor(private readonly api: Api) {
+    super();
+  }
+
+  /** Oldest first, so that rows stay put while others come and go. */
+  get items(): readonly Lease[] {
+    this.#items ??= [...this.#leases.values()];
+    return this.#items;
+  }
+
+  /** Names the leases whose time is on screen. Renewals make no events, so these are read again. */
+  show(leases: readonly Lease[]): void {
+    this.#onScreen = leases;
+  }
+
+  /** Call it only while the event stream is open, so that nothing falls between the two. */
+  invalidate(): void {
+    this.#known = undefined;
+    this.#listAt = 0;
+  }
+
+  apply(type: string, lease: Schemas['Lease']): void {
+    this.#known?.add(lease.id);
+    if (type === 'lease.expired' || type === 'lease.revoked') this.#leases.delete(lease.id);
+    else this.#put(lease, performance.now());
+    this.changed();
+  }
+
+  async readIfDue(): Promise<void> {
+    if (this.#listAt !== undefined && performance.now() >= this.#listAt) return this.#list();
+    if (this.#rereading || this.#known) return;
+    this.#rereading = true;
+    // A fault here leaves a countdown as it was; the health check is what reports it.
+    await this.#reread().catch(() => undefined);
+    this.#rereading = false;
+  }
+
+  protected override changed(): void {
+    this.#items = undefined;
+    super.changed();
+  }
+
+  async #list(): Promise<void> {
+    const known = new Set<string>();
+    this.#known = known;
+    this.#listAt = undefined;
+    this.truncated = false;
+    try {
+      let cursor: string | undefined;
+      do {
+        const sentAt = performance.now();
+        const query = { limit: LIST_PAGE_ITEMS, cursor };
+        const { data } = await this.api.GET('/v1/leases', { params: { query } });
+        if (this.#known !== known) return;
+        for (const lease of data.items) {
+          if (!known.has(lease.id)) this.#put(lease, sentAt);
+          known.add(lease.id);
+        }
+        cursor = data.nextCursor;
+        this.changed();
+      } while (cursor && known.size < MAX_MIRRORED_LEASES);
+      const kept = this.items.filter(({ id }) => known.has(id)).sort((a, b) => a.revision - b.revision);
+      this.#leases = new Map(kept.map((lease) => [lease.id, lease]));
+      this.truncated ||= Boolean(cursor);
+      this.loaded = true;
+      this.error = undefined;
+    } catch (error) {
+      if (this.#known !== known) return;
+      this.error = messageOf(error);
+      this.#listAt = performance.now() + RETRY_MS;
+    }
+    this.#known = undefined;
+    this.changed();
+  }
+
+  async #reread(): Promise<void> {
+    const sentAt = performance.now();
+    const due = this.#onScreen.filter((lease) => isDue(lease, sentAt)).sort((a, b) => a.readAt - b.readAt);
+    if (due.length === 0) return;
+    const few = this.#leases.size <= FEW_LEASES;
+    const asked = few ? due : due.slice(0, MAX_REREADS);
+    for (const lease of asked) lease.readAt = sentAt;
+    const found = few
+      ? (await this.api.GET('/v1/leases', { params: { query: { limit: FEW_LEASES } } })).data.items
+      : (await Promise.all(asked.map(({ id }) => this.#find(id)))).flat();
+    // Only events add and remove leases: a reply may be older than the last of them.
+    for (const { id, revision, remainingMs } of found) {
+      const lease = this.#leases.get(id);
+      if (lease?.revision === revision)
+        Object.assign(lease, { readAt: sentAt, endsAt: sentAt + remainingMs });
+    }
+    this.changed();
+  }
+
+  async #find(id: string): Promise<Schemas['Lease'][]> {
+    try {
+      return [(await this.api.GET('/v1/leases/{id}', { params: { path: { id } } })).data];
+    } catch (error) {
+      if (hasCode(error, 'lease_not_found')) return [];
+      throw error;
+    }
+  }
+
+  #put({ id, ttlMs, holder, labels, revision, remainingMs }: Schemas['Lease'], readAt: number): void {
+    if (this.#leases.size >= MAX_MIRRORED_LEASES && !this.#leases.has(id)) {
+      this.truncated = true;
+      return;
+    }
+    const text = [id, holder, ...pairs(labels)].join(' ').toLowerCase();
+    this.#leases.set(id, { id, ttlMs, holder, labels, revision, readAt, endsAt: readAt + remainingMs, text });
+  }
+}
+
+function isDue({ readAt, endsAt, ttlMs }: Lease, now: number): boolean {
+  const afterMs = now >= endsAt ? 0 : Math.min(ttlMs / 3, MAX_REREAD_MS);
+  return now - readAt >= Math.max(MIN_REREAD_MS, afterMs);
+}

@@ -1,0 +1,28 @@
+/** However fast changes come, the page is drawn at most this often. */
+const BATCH_MS = 200;
+
+/** State that components draw. They hear of its changes in batches, and not while the tab is hidden. */
+export class Observable {
+  /** Rises with each batch, so it can key what is derived from the state. */
+  version = 0;
+  readonly #listeners = new Set<() => void>();
+  #due = false;
+  #lastBatchAt = -BATCH_MS;
+
+  subscribe(listener: () => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  protected changed(): void {
+    if (this.#due) return;
+    this.#due = true;
+    const announce = () => {
+      this.#due = false;
+      this.#lastBatchAt = performance.now();
+      this.version++;
+      for (const listener of this.#listeners) listener();
+    };
+    setTimeout(() => requestAnimationFrame(announce), this.#lastBatchAt + BATCH_MS - performance.now());
+  }
+}

@@ -1,0 +1,50 @@
+import type { Api } from '../../client/index.js';
+import { messageOf } from '../format.js';
+import { Observable } from './observable.js';
+
+const REREAD_MS = 3000;
+
+/** Why the pending units on screen are pending. Each answer weighs every machine, so they are asked for in turn. */
+export class Reasons extends Observable {
+  readonly #units = new Map<string, { summary?: string; readAt: number; stale: boolean }>();
+  #reading = false;
+
+  constructor(private readonly api: Api) {
+    super();
+  }
+
+  /** Keeps a unit's reason current until the returned function is called. */
+  follow(name: string): () => void {
+    this.#units.set(name, { readAt: Number.NEGATIVE_INFINITY, stale: true });
+    return () => this.#units.delete(name);
+  }
+
+  of(name: string): string | undefined {
+    return this.#units.get(name)?.summary;
+  }
+
+  invalidate(): void {
+    for (const reason of this.#units.values()) reason.stale = true;
+  }
+
+  async readIfDue(): Promise<void> {
+    const now = performance.now();
+    const [next] = [...this.#units]
+      .filter(([, { stale }]) => stale)
+      .sort(([, a], [, b]) => a.readAt - b.readAt);
+    if (!next || this.#reading || now - next[1].readAt < REREAD_MS) return;
+    const [name, reason] = next;
+    this.#reading = true;
+    reason.stale = false;
+    reason.readAt = now;
+    try {
+      const { data } = await this.api.GET('/v1/units/{name}/explain', { params: { path: { name } } });
+      reason.summary = data.summary;
+    } catch (error) {
+      reason.summary = messageOf(error);
+      reason.stale = true;
+    }
+    this.#reading = false;
+    this.changed();
+  }
+}

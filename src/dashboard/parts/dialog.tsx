@@ -1,0 +1,68 @@
+import type { ComponentChildren } from 'preact';
+import { useId, useLayoutEffect, useRef } from 'preact/hooks';
+import { usePage } from '../hooks.js';
+
+interface DialogProps {
+  title: string;
+  wide?: boolean;
+  children: ComponentChildren;
+}
+
+/** The browser's own modal dialog: it holds the focus, closes on Escape, and gives the focus back. */
+export function Dialog({ title, wide, children }: DialogProps) {
+  const { showDialog } = usePage();
+  const dialog = useRef<HTMLDialogElement>(null);
+  const titleId = useId();
+  useLayoutEffect(() => {
+    const element = dialog.current;
+    element?.showModal();
+    return () => element?.close();
+  }, []);
+  return (
+    <dialog
+      ref={dialog}
+      class={wide ? 'wide' : undefined}
+      aria-labelledby={titleId}
+      onClose={() => showDialog(undefined)}
+    >
+      <h2 id={titleId} class="clamp">
+        {title}
+      </h2>
+      {children}
+    </dialog>
+  );
+}
+
+export function CloseButton({ label = 'Close' }: { label?: string }) {
+  const { showDialog } = usePage();
+  return (
+    <button type="button" class="button" onClick={() => showDialog(undefined)}>
+      {label}
+    </button>
+  );
+}
+
+/** A name that opens a dialog with more about it. */
+export function DetailsLink({
+  dialog,
+  children,
+}: {
+  dialog: ComponentChildren;
+  children: ComponentChildren;
+}) {
+  const { showDialog } = usePage();
+  return (
+    <button type="button" class="link" aria-haspopup="dialog" onClick={() => showDialog(dialog)}>
+      {children}
+    </button>
+  );
+}
+
+export const Facts = ({ facts }: { facts: Record<string, ComponentChildren> }) => (
+  <dl class="facts">
+    {Object.entries(facts).map(([term, value]) => [
+      <dt key={term}>{term}</dt>,
+      <dd key={`${term}:`}>{value}</dd>,
+    ])}
+  </dl>
+);

@@ -1,0 +1,80 @@
+import type { ComponentChildren } from 'preact';
+import { count, duration, setting } from '../format.js';
+import { useNow } from '../hooks.js';
+
+export type Tone = 'good' | 'warn' | 'bad' | 'info' | 'plain';
+
+export const Badge = ({ tone, children }: { tone: Tone; children: ComponentChildren }) => (
+  <span class={`badge ${tone}`}>{children}</span>
+);
+
+export const Nothing = () => <span class="faint">–</span>;
+
+/** A name, and a quieter line under it. */
+export const Titled = ({ title, note }: { title: ComponentChildren; note?: ComponentChildren }) => (
+  <div class="titled">
+    <div class="name">{title}</div>
+    {note && <div class="note">{note}</div>}
+  </div>
+);
+
+interface ChipsProps {
+  texts: readonly string[];
+  limit?: number;
+  hrefOf?: (text: string) => string;
+}
+
+export function Chips({ texts, limit = 6, hrefOf }: ChipsProps) {
+  if (texts.length === 0) return <Nothing />;
+  return (
+    <div class="chips">
+      {texts.slice(0, limit).map((text) => (
+        <a key={text} class="chip" title={text} href={hrefOf?.(text)}>
+          {text}
+        </a>
+      ))}
+      {texts.length > limit && <span class="note">+{count(texts.length - limit)} more</span>}
+    </div>
+  );
+}
+
+interface GaugeProps {
+  fraction: number;
+  tone: Tone;
+  value: string;
+  of: string;
+}
+
+/** The bar only repeats the figures, so screen readers skip it. */
+export const Gauge = ({ fraction, tone, value, of }: GaugeProps) => (
+  <div class={`gauge ${tone}`}>
+    <div class="figures">
+      <span class="value">{value}</span> <span class="note">{of}</span>
+    </div>
+    <div class="track" aria-hidden="true">
+      <div class="fill" style={{ width: `${100 * Math.min(1, Math.max(0, fraction))}%` }} />
+    </div>
+  </div>
+);
+
+interface CountdownProps {
+  /** On the scale of `performance.now()`. */
+  endsAt: number;
+  ttlMs: number;
+  /** What to say once the time is up. */
+  over: string;
+}
+
+export function Countdown({ endsAt, ttlMs, over }: CountdownProps) {
+  const leftMs = Math.min(ttlMs, endsAt - useNow());
+  const fraction = leftMs / ttlMs;
+  const value = leftMs > 0 ? duration(leftMs) : over;
+  return (
+    <Gauge
+      fraction={fraction}
+      tone={fraction < 0.2 ? 'warn' : 'good'}
+      value={value}
+      of={`of ${setting(ttlMs)}`}
+    />
+  );
+}

@@ -1,0 +1,160 @@
+import type { ComponentChildren } from 'preact';
+import { useEffect, useRef, useState } from 'preact/hooks';
+import { hrefOf, useAddress } from './address.js';
+import { PageContext } from './hooks.js';
+import type { Session } from './model/session.js';
+import { Banner } from './parts/banner.js';
+import { Brand, Icon } from './parts/icon.js';
+import { Badge } from './parts/marks.js';
+import { switchTheme } from './preferences.js';
+import { HOME, VIEWS, type View } from './views/index.js';
+
+const TOAST_MS = 6000;
+
+interface ShellProps {
+  session: Session;
+  onSignOut: () => void;
+}
+
+/** What surrounds every view: navigation, health, dialogs and announcements. */
+export function Shell({ session, onSignOut }: ShellProps) {
+  const [address, refine] = useAddress();
+  const [dialog, showDialog] = useState<ComponentChildren>();
+  const [toast, setToast] = useState<{ message: string }>();
+  const heading = useRef<HTMLHeadingElement>(null);
+  const view = VIEWS.find(({ name }) => name === address.view) ?? HOME;
+  const offline = session.connection === 'disconnected' || session.connection === 'refused';
+
+  useEffect(() => {
+    document.title = `${view.title} · Leasehold`;
+    scrollTo(0, 0);
+    return () => {
+      showDialog(undefined);
+      heading.current?.focus();
+    };
+  }, [view]);
+
+  useEffect(() => {
+    const timer = toast && setTimeout(() => setToast(undefined), TOAST_MS);
+    return () => clearTimeout(timer);
+  }, [toast]);
+
+  useEffect(() => {
+    addEventListener('keydown', searchOnSlash);
+    return () => removeEventListener('keydown', searchOnSlash);
+  }, []);
+
+  const announce = (message: string) => setToast({ message });
+  return (
+    <PageContext.Provider value={{ session, address, refine, showDialog, announce }}>
+      <div class={offline ? 'shell stale' : 'shell'}>
+        <button type="button" class="button skip" onClick={() => heading.current?.focus()}>
+          Skip to content
+        </button>
+        <Sidebar current={view} session={session} onSignOut={onSignOut} />
+        <main>
+          <header class="heading">
+            <div>
+              <h1 ref={heading} tabIndex={-1}>
+                {view.title}
+              </h1>
+              <p class="faint">{view.about}</p>
+            </div>
+            <Status session={session} />
+          </header>
+          <Trouble session={session} />
+          <view.Body />
+        </main>
+      </div>
+      {dialog}
+      <div class="toast" role="status">
+        {toast && <p>{toast.message}</p>}
+      </div>
+    </PageContext.Provider>
+  );
+}
+
+function searchOnSlash(event: KeyboardEvent): void {
+  const typing = event.target instanceof Element && event.target.closest('input, textarea, dialog');
+  const search = document.querySelector<HTMLInputElement>('input[type=search]');
+  if (event.key !== '/' || event.ctrlKey || event.metaKey || typing || !search) return;
+  event.preventDefault();
+  search.select();
+  search.focus();
+}
+
+const Sidebar = ({ current, session, onSignOut }: ShellProps & { current: View }) => (
+  <aside class="sidebar">
+    <Brand />
+    <nav aria-label="Views">
+      {VIEWS.map(({ name, title }) => (
+        <a
+          key={name}
+          class="entry"
+          href={hrefOf({ view: name })}
+          aria-current={name === current.name ? 'page' : undefined}
+        >
+          <Icon name={name} />
+          {title}
+        </a>
+      ))}
+    </nav>
+    <div class="tools">
+      <a class="entry" href="docs">
+        <Icon name="book" />
+        <span>API reference</span>
+      </a>
+      <button type="button" class="entry" onClick={switchTheme}>
+        <Icon name="theme" />
+        <span>Switch theme</span>
+      </button>
+      {session.access?.tokensRequired && (
+        <button type="button" class="entry" onClick={onSignOut}>
+          <Icon name="key" />
+          <span>Sign out</span>
+        </button>
+      )}
+    </div>
+  </aside>
+);
+
+function Status({ session: { connection, status, notReady, access } }: { session: Session }) {
+  const live = connection === 'live';
+  return (
+    <section class="status" aria-label="Gateway">
+      {status && (
+        <span class="note" title={`Revision ${status.revision}, epoch ${status.epoch}`}>
+          v{status.version} · {status.store} store{access?.tokensRequired && ` · ${access.role} role`}
+        </span>
+      )}
+      {live && notReady && <Badge tone="warn">Not ready</Badge>}
+      {live && !notReady && status && <Badge tone="good">Healthy</Badge>}
+      {live && <Badge tone="info">Live</Badge>}
+      {connection === 'connecting' && <Badge tone="plain">Connecting</Badge>}
+      {!live && connection !== 'connecting' && <Badge tone="bad">Disconnected</Badge>}
+    </section>
+  );
+}
+
+function Trouble({ session: { connection, fault, notReady } }: { session: Session }) {
+  if (connection === 'disconnected') {
+    return (
+      <Banner tone="bad">
+        <strong>Reconnecting.</strong> What you see may be out of date: {fault}
+      </Banner>
+    );
+  }
+  if (connection === 'refused') {
+    return (
+      <Banner tone="bad">
+        <strong>The event stream was refused.</strong> Reload once this is put right: {fault}
+      </Banner>
+    );
+  }
+  if (!notReady) return null;
+  return (
+    <Banner tone="warn">
+      <strong>The gateway fails its readiness check:</strong> {notReady}
+    </Banner>
+  );
+}

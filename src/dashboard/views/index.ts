@@ -1,0 +1,56 @@
+import type { ComponentType } from 'preact';
+import type { IconName } from '../parts/icon.js';
+import { DiscoveryView } from './discovery.js';
+import { EventsView } from './events.js';
+import { KubernetesView } from './kubernetes.js';
+import { LeasesView } from './leases.js';
+import { LocksView } from './locks.js';
+import { MachinesView } from './machines.js';
+import { Overview } from './overview.js';
+import { UnitsView } from './units.js';
+
+export interface View {
+  /** Its name in the address, and its icon's. */
+  name: IconName;
+  title: string;
+  about: string;
+  Body: ComponentType;
+}
+
+export const HOME: View = {
+  name: 'overview',
+  title: 'Overview',
+  about: 'Who is alive, who holds what, and what runs where.',
+  Body: Overview,
+};
+
+export const VIEWS: readonly View[] = [
+  HOME,
+  { name: 'leases', title: 'Leases', about: 'Each lasts while its holder renews it.', Body: LeasesView },
+  { name: 'locks', title: 'Locks', about: 'Who holds each one, and how many wait.', Body: LocksView },
+  {
+    name: 'machines',
+    title: 'Machines',
+    about: 'What each one runs, and how much of it is reserved.',
+    Body: MachinesView,
+  },
+  { name: 'units', title: 'Units', about: 'What should run, and what does.', Body: UnitsView },
+  {
+    name: 'discovery',
+    title: 'Discovery',
+    about: 'Clusters whose first members are finding each other.',
+    Body: DiscoveryView,
+  },
+  {
+    name: 'kubernetes',
+    title: 'Kubernetes',
+    about: 'Lease records, as coordination.k8s.io clients see them.',
+    Body: KubernetesView,
+  },
+  {
+    name: 'events',
+    title: 'Events',
+    about: 'The latest changes since this page was opened.',
+    Body: EventsView,
+  },
+];

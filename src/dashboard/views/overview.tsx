@@ -1,0 +1,201 @@
+import type { ComponentChildren } from 'preact';
+import { useLayoutEffect, useMemo } from 'preact/hooks';
+import { hrefOf } from '../address.js';
+import { count, pairs } from '../format.js';
+import { useNow, useObserved, usePage } from '../hooks.js';
+import { byUrgency, type Unit } from '../model/units.js';
+import type { Source } from '../parts/collection.js';
+import { Empty } from '../parts/empty.js';
+import { Titled } from '../parts/marks.js';
+import { EventTime, EventType } from './events.js';
+import { NO_LEASES, TimeLeft } from './leases.js';
+import { holderName, Queue } from './locks.js';
+import { about, Cpu, Memory, Mode, UnitChips, useMachines } from './machines.js';
+import { Tiles } from './tiles.js';
+import { StateBadge, useUnits, WhyPending } from './units.js';
+
+const PANEL_ROWS = 5;
+const MACHINE_ROWS = 4;
+const EVENT_ROWS = 6;
+
+export function Overview() {
+  const units = useUnits();
+  const leases = useObserved(usePage().session.leases);
+  // Locks and machines stand on leases, so with no lease and no unit every panel would be empty.
+  const unused = leases.loaded && units.loaded && leases.items.length + units.items.length === 0;
+  return (
+    <>
+      <Tiles units={units} />
+      {unused && <Empty {...NO_LEASES} />}
+      <div class="panels">
+        {!unused && (
+          <>
+            <LeasesPanel />
+            <LocksPanel />
+            <UnitsPanel units={units} />
+            <MachinesPanel />
+          </>
+        )}
+        <EventsPanel />
+      </div>
+    </>
+  );
+}
+
+interface PanelProps {
+  view: string;
+  title: string;
+  /** What to say if there are no rows. */
+  none: string;
+  source: Pick<Source<unknown>, 'loaded' | 'error'>;
+  wide?: boolean;
+  aside?: ComponentChildren;
+  children: ComponentChildren[];
+}
+
+const Panel = ({ view, title, none, source, wide, aside, children }: PanelProps) => (
+  <section class={wide ? 'card panel full' : 'card panel'} aria-label={title}>
+    <header>
+      <h2>{title}</h2>
+      {aside}
+      <a class="note" href={hrefOf({ view })} aria-label={`View all ${view}`}>
+        View all
+      </a>
+    </header>
+    {children.length > 0 ? (
+      <ul>{children}</ul>
+    ) : (
+      <p class="faint">{source.error ?? (source.loaded ? none : 'Loading…')}</p>
+    )}
+  </section>
+);
+
+function LeasesPanel() {
+  const leases = useObserved(usePage().session.leases);
+  const shown = leases.items.slice(0, PANEL_ROWS);
+  useLayoutEffect(() => {
+    leases.show(shown);
+    return () => leases.show([]);
+  });
+  return (
+    <Panel view="leases" title="Leases" none="No leases." source={leases}>
+      {shown.map((lease) => (
+        <li key={lease.id} class="row">
+          <Titled
+            title={<a href={hrefOf({ view: 'leases', query: lease.id })}>{lease.holder || lease.id}</a>}
+            note={pairs(lease.labels).join(' · ') || lease.id}
+          />
+          <TimeLeft lease={lease} />
+        </li>
+      ))}
+    </Panel>
+  );
+}
+
+function LocksPanel() {
+  const locks = useObserved(usePage().session.lists.locks);
+  const busiest = useMemo(
+    () => locks.items.toSorted((a, b) => b.waiters - a.waiters).slice(0, PANEL_ROWS),
+    [locks.items],
+  );
+  return (
+    <Panel view="locks" title="Locks" none="No locks are held." source={locks}>
+      {busiest.map((lock) => (
+        <li key={lock.name} class="row">
+          <Titled
+            title={<a href={hrefOf({ view: 'locks', query: lock.name })}>{lock.name}</a>}
+            note={`held by ${lock.holders.slice(0, PANEL_ROWS).map(holderName).join(', ')}`}
+          />
+          {lock.waiters > 0 && <Queue lock={lock} />}
+        </li>
+      ))}
+    </Panel>
+  );
+}
+
+function UnitsPanel({ units }: { units: Source<Unit> }) {
+  const urgent = useMemo(() => units.items.toSorted(byUrgency).slice(0, PANEL_ROWS), [units.items]);
+  const where = ({ name, state, placements }: Unit) => {
+    if (state === 'pending') return <WhyPending name={name} />;
+    return placements.length > 1
+      ? `on ${count(placements.length)} machines`
+      : placements[0] && `on ${placements[0].machineId}`;
+  };
+  return (
+    <Panel view="units" title="Units" none="No units." source={units}>
+      {urgent.map((unit) => (
+        <li key={unit.name} class="row">
+          <Titled
+            title={<a href={hrefOf({ view: 'units', query: unit.name })}>{unit.name}</a>}
+            note={where(unit)}
+          />
+          <StateBadge unit={unit} />
+        </li>
+      ))}
+    </Panel>
+  );
+}
+
+function MachinesPanel() {
+  const machines = useMachines();
+  return (
+    <Panel view="machines" title="Machines" none="No machines." source={machines} wide>
+      {machines.items.slice(0, MACHINE_ROWS).map((machine) => (
+        <li key={machine.id} class="row load">
+          <Titled
+            title={<a href={hrefOf({ view: 'machines', query: machine.id })}>{machine.id}</a>}
+            note={about(machine)}
+          />
+          <Mode machine={machine} />
+          <UnitChips machine={machine} limit={4} />
+          <Cpu machine={machine} />
+          <Memory machine={machine} />
+        </li>
+      ))}
+    </Panel>
+  );
+}
+
+function EventsPanel() {
+  const feed = useObserved(usePage().session.feed);
+  return (
+    <Panel
+      view="events"
+      title="Events"
+      none="Changes appear here as they happen."
+      source={{ loaded: true }}
+      wide
+      aside={<Rate />}
+    >
+      {feed.latest(EVENT_ROWS).map((entry) => (
+        <li key={entry.serial} class="row event">
+          <EventTime entry={entry} />
+          <div>
+            <EventType entry={entry} />
+          </div>
+          <div class="clamp">
+            {entry.subject} <span class="note">{entry.note}</span>
+          </div>
+        </li>
+      ))}
+    </Panel>
+  );
+}
+
+/** A bar for each second of the last minute. */
+function Rate() {
+  useNow();
+  const seconds = usePage().session.feed.rate();
+  const peak = Math.max(4, ...seconds);
+  const bars = (height: (events: number) => number) =>
+    seconds.map((events, index) => `M${index * 3} 20h2v${-height(events)}h-2z`).join('');
+  return (
+    <div class="rate note">
+      <svg viewBox="0 0 180 20" preserveAspectRatio="none" aria-hidden="true">
+        <path class="quiet" d={bars(() => 1)} />
+        <path d={bars((events) => (events === 0 ? 0 : 2 + (18 * events) / peak))} />
+      </svg>
+      {count(seconds.reduce((total, events) => total + events))} in the last minute
+    </div>
+  );
+}

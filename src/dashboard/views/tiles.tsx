@@ -1,0 +1,86 @@
+import { hrefOf } from '../address.js';
+import { count } from '../format.js';
+import { useObserved, usePage } from '../hooks.js';
+import { recordState } from '../model/records.js';
+import type { Unit } from '../model/units.js';
+import type { Source } from '../parts/collection.js';
+import { Icon, type IconName } from '../parts/icon.js';
+
+interface TileProps {
+  view: IconName;
+  title: string;
+  source: Source<unknown>;
+  note: string;
+  /** Shown instead of the note, if any of these counts is above zero. */
+  worries?: Record<string, number>;
+}
+
+function Tile({ view, title, source: { items, loaded, truncated, error }, note, worries = {} }: TileProps) {
+  const present = Object.entries(worries).filter(([, many]) => many > 0);
+  const worry = error ? 'cannot be read' : present.map(([what, many]) => `${count(many)} ${what}`).join(', ');
+  return (
+    <a class="card tile" href={hrefOf({ view })}>
+      <span class="label">
+        {title} <Icon name={view} />
+      </span>
+      <strong>{loaded ? `${count(items.length)}${truncated ? '+' : ''}` : '…'}</strong>
+      <span class={worry ? 'note warn' : 'note'}>{worry || (loaded ? note : 'loading')}</span>
+    </a>
+  );
+}
+
+const sum = <T,>({ items }: Source<T>, countOf: (item: T) => number | boolean) =>
+  items.reduce((total, item) => total + Number(countOf(item)), 0);
+
+/** A count for each view, and what in it needs a look. */
+export function Tiles({ units }: { units: Source<Unit> }) {
+  const { session } = usePage();
+  const leases = useObserved(session.leases);
+  const locks = useObserved(session.lists.locks);
+  const machines = useObserved(session.lists.machines);
+  const clusters = useObserved(session.lists.clusters);
+  const records = useObserved(session.lists.records);
+  const unitsIn = (wanted: string) => sum(units, ({ state }) => state === wanted);
+  const machinesIn = (wanted: string) => sum(machines, ({ mode }) => mode === wanted);
+  const recordsIn = (wanted: string) => sum(records, (record) => recordState(record) === wanted);
+  const forming = clusters.items.filter(({ complete }) => !complete);
+  const missing = forming.reduce((total, { size, joined }) => total + size - joined, 0);
+  return (
+    <section class="tiles" aria-label="Totals">
+      <Tile view="leases" title="Leases" source={leases} note="alive" />
+      <Tile
+        view="locks"
+        title="Locks"
+        source={locks}
+        note={`${count(sum(locks, ({ waiters }) => waiters))} waiting`}
+      />
+      <Tile
+        view="machines"
+        title="Machines"
+        source={machines}
+        note={`${count(machinesIn('active'))} active`}
+        worries={{ draining: machinesIn('draining'), cordoned: machinesIn('cordoned') }}
+      />
+      <Tile
+        view="units"
+        title="Units"
+        source={units}
+        note={`${count(unitsIn('running'))} running`}
+        worries={{ failed: unitsIn('failed'), pending: unitsIn('pending') }}
+      />
+      <Tile
+        view="discovery"
+        title="Discovery"
+        source={clusters}
+        note={missing > 0 ? `${count(forming.length)} forming, ${count(missing)} to join` : 'none forming'}
+      />
+      <Tile
+        view="kubernetes"
+        title="Kubernetes"
+        source={records}
+        note={`${count(recordsIn('held'))} held`}
+        worries={{ expired: recordsIn('expired') }}
+      />
+    </section>
+  );
+}
