@@ -19,7 +19,7 @@ const decoded = new WeakMap<Notice, Sides>();
  * A change to a record as it looks from inside a scope: one that enters is added, and one that leaves is
  * deleted. Live watchers get the same record object, so it can key a cache.
  */
-export function changeIn(scope: Scope, notice: Notice): RecordChange | undefined {
+export function changeIn(scope: Pick<Scope, 'has'>, notice: Notice): RecordChange | undefined {
   const { before, after } = sidesOf(notice);
   const wasIn = before !== undefined && scope.has(before);
   if (after && scope.has(after)) return { type: wasIn ? 'modified' : 'added', record: after };

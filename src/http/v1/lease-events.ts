@@ -1,3 +1,186 @@
+import Type from 'typebox';
+import { changeIn } from '../../core/lease-records/changes.js';
+import { API_VERSION, withKind } from '../../core/lease-records/record.js';
+import { sendPages } from '../dialects/kubernetes/long-list.js';
 import type { Routes } from '../route.js';
+import { renderOnce, serveChanges } from '../sse.js';
+import {
+  BATCH,
+  CLUSTER_LABEL,
+  changeEvent,
+  clusterScope,
+  LABELLED,
+  listedEvent,
+  STRUCTURED,
+  updateIn,
+} from './lease-events-format.js';
+import { output, problems, query, Ticket } from './schemas.js';
 
-export const leaseEventRoutes: Routes = () => {};
+const PATH = '/v1/clusters/:cluster/lease-events';
+const tags = ['events'];
+
+const ClusterParams = Type.Object({
+  cluster: Type.String({ description: "The cluster's name, which is its records' namespace." }),
+});
+
+const optionalText = (description?: string) => Type.Optional(Type.String({ description }));
+const TextMap = Type.Optional(Type.Unsafe({ type: 'object', additionalProperties: { type: 'string' } }));
+
+const exampleRecord = {
+  kind: 'Lease',
+  apiVersion: API_VERSION,
+  metadata: {
+    name: 'agent',
+    namespace: 'east',
+    resourceVersion: '1798178095000042',
+    labels: { [CLUSTER_LABEL]: 'east' },
+  },
+  spec: { holderIdentity: 'agent-1', leaseDurationSeconds: 60, renewTime: '2030-01-02T03:04:05.678901Z' },
+};
+
+const LeaseRecord = output(
+  'LeaseRecord',
+  {
+    kind: optionalText(),
+    apiVersion: optionalText(),
+    metadata: Type.Object(
+      {
+        name: Type.String(),
+        namespace: optionalText(),
+        uid: optionalText(),
+        resourceVersion: optionalText('An update must give the present one.'),
+        creationTimestamp: optionalText(),
+        labels: TextMap,
+        annotations: TextMap,
+      },
+      { additionalProperties: true },
+    ),
+    spec: Type.Object({
+      holderIdentity: optionalText(),
+      leaseDurationSeconds: Type.Optional(Type.Integer()),
+      acquireTime: optionalText('RFC 3339, with six digits of fraction.'),
+      renewTime: optionalText('RFC 3339, with six digits of fraction.'),
+      leaseTransitions: Type.Optional(Type.Integer()),
+    }),
+  },
+  { description: 'A Kubernetes Lease.', examples: [exampleRecord] },
+);
+
+const LeaseRecordEvent = output(
+  'LeaseRecordEvent',
+  {
+    specversion: Type.String(),
+    id: Type.String(),
+    source: Type.String(),
+    type: Type.String({ description: '`coordination.k8s.io.v1.leases.<spec|status>.<action>`.' }),
+    subject: optionalText("The record's name."),
+    time: optionalText(),
+    resourceid: optionalText("The record's uid."),
+    resourceversion: optionalText(),
+    clustername: optionalText(),
+    originalsource: optionalText(),
+    deletiontimestamp: optionalText('On a deletion, which has no `data`.'),
+    datacontenttype: optionalText(),
+    data: Type.Optional(LeaseRecord),
+  },
+  {
+    description: "A CloudEvent 1.0 in Open Cluster Management's shape.",
+    examples: [
+      {
+        specversion: '1.0',
+        id: '0b5d1f0e-6a0c-4f43-9a57-3c1d6e2f8b14',
+        source: 'east-agent',
+        type: 'coordination.k8s.io.v1.leases.spec.update_request',
+        clustername: 'east',
+        data: exampleRecord,
+      },
+    ],
+  },
+);
+
+const render = renderOnce((notice) => {
+  const change = changeIn(LABELLED, notice);
+  const event = change && changeEvent(change, notice.commit.timeMs);
+  return event && { event: event.type, data: event };
+});
+
+export const leaseEventRoutes: Routes = (app, services) => {
+  const { leaseRecords, streams } = services;
+
+  app.get(
+    PATH,
+    {
+      config: { role: 'read', sse: true },
+      schema: {
+        operationId: 'listLeaseEvents',
+        summary: "List or watch a cluster's lease records, as CloudEvents",
+        description: `The records in the cluster's namespace whose \`${CLUSTER_LABEL}\` label is its name.`,
+        tags,
+        params: ClusterParams,
+        querystring: query({
+          after: optionalText(
+            "For a stream: a batch's `Leasehold-Revision`, or an event's id. Default: now.",
+          ),
+          ticket: Type.Optional(Ticket),
+        }),
+        response: {
+          200: Type.Unsafe<void>({
+            description:
+              'A batch, with its revision in the `Leasehold-Revision` header. With `Accept: text/event-stream`, ' +
+              'a stream that works as `/v1/events` does.',
+            content: {
+              [BATCH]: { schema: Type.Array(LeaseRecordEvent) },
+              'text/event-stream': { schema: Type.String() },
+            },
+          }),
+        },
+      },
+    },
+    ({ params, headers, query: { after } }, reply) => {
+      const scope = clusterScope(params.cluster);
+      if (headers.accept?.includes('text/event-stream')) {
+        return serveChanges(services, reply, { prefixes: [scope.span.key], render, after });
+      }
+      return sendPages(streams, reply, leaseRecords.sweep(scope), {
+        contentType: BATCH,
+        frame({ revision }) {
+          reply.header('leasehold-revision', revision);
+          return [];
+        },
+        item: listedEvent,
+      });
+    },
+  );
+
+  app.post(
+    PATH,
+    {
+      config: { role: 'write', essential: true },
+      // The schema only describes: what the body is depends on the mode, and `updateIn` names each fault.
+      validatorCompiler: () => () => true,
+      schema: {
+        operationId: 'sendLeaseEvent',
+        summary: 'Update a lease record with a CloudEvent',
+        description:
+          'Takes an `update_request`: as the body, or in binary mode as `ce-` headers with the record as the ' +
+          'body. As in Kubernetes, an update creates a record that is missing.',
+        tags,
+        params: ClusterParams,
+        consumes: [STRUCTURED],
+        body: LeaseRecordEvent,
+        response: {
+          200: LeaseRecord,
+          201: LeaseRecord,
+          ...problems('revision_mismatch', 'unsupported_media_type', 'invalid_record'),
+        },
+      },
+    },
+    async (request, reply) => {
+      const { cluster } = request.params;
+      const { name, draft } = updateIn(request, cluster);
+      const { record, created } = await leaseRecords.update({ namespace: cluster, name }, draft);
+      reply.code(created ? 201 : 200);
+      return withKind(record);
+    },
+  );
+};
