@@ -1,0 +1,45 @@
+import { hasCode } from '../../../core/errors.js';
+import { spaces } from '../../../core/keyspace.js';
+import { KeyLock } from '../../../core/raw-keys/lock.js';
+import { toBase64 } from '../../../store/bytes.js';
+import { hangUpSignal } from '../../errors.js';
+import type { Calls } from './call.js';
+import { EtcdError } from './errors.js';
+import { Message } from './message.js';
+import { readKey } from './operations.js';
+import { header } from './replies.js';
+
+/** For a caller that names no lease. Nothing renews it. */
+const DEFAULT_LEASE_MS = 60_000;
+
+export const lockCalls: Calls = ({ context, leases, locks }) => [
+  {
+    paths: ['/lock/lock'],
+    config: { role: 'write' },
+    async handler(request, reply) {
+      const message = Message.only(request);
+      const name = message.bytes('name');
+      const given = message.int64('lease');
+      const lease = given === '0' ? (await leases.grant({ ttlMs: DEFAULT_LEASE_MS })).id : given;
+      try {
+        const lock = new KeyLock(context, name, lease, locks.quarantineMs);
+        const { key, revision } = await lock.acquire(() => hangUpSignal(reply));
+        return { header: header(revision), key: toBase64(key) };
+      } catch (error) {
+        // etcd's lock service is a client of its own server, and passes this on without its code.
+        throw hasCode(error, 'lease_not_found')
+          ? new EtcdError('unknown', 'etcdserver: requested lease not found')
+          : error;
+      }
+    },
+  },
+  {
+    paths: ['/lock/unlock'],
+    config: { role: 'write', essential: true },
+    async handler(request) {
+      const key = spaces.keys.raw(readKey(Message.only(request)));
+      const { revision } = await context.store.transact({ ops: [{ op: 'delete', key }] });
+      return { header: header(revision) };
+    },
+  },
+];
