@@ -45,6 +45,7 @@ export interface Replication {
 }
 
 export class RedisStore implements Store {
+  readonly kind = 'redis';
   readonly #stepper: Stepper;
   readonly #follower: Follower;
   readonly #batcher: Batcher;

@@ -67,6 +67,15 @@ export async function compareThroughput(title: string, contestants, rounds = ROU
   return result;
 }
 
+/** `alternate` for a time in milliseconds: `turn(name)` measures it once. Prints each one's median. */
+export async function compareTimes(title: string, names: string[], turn, rounds = ROUNDS) {
+  const result = await alternate(Object.fromEntries(names.map((name) => [name, () => turn(name)])), rounds);
+  console.log(`\n${title}`);
+  for (const name of names)
+    console.log(`  ${name.padEnd(28)} ${result.median(name).toFixed(1).padStart(9)} ms`);
+  return result;
+}
+
 export const whole = (figure: number) => Math.round(figure).toLocaleString('en-US');
 
 /** Prints a figure beside its target, which is `{ atLeast }` or `{ atMost }`. */

@@ -17,6 +17,7 @@ export async function leasehold(kind: 'memory' | 'redis' | 'durable', args: stri
   const gateway = await serve(['--store', redis?.url ?? 'memory', ...args], options);
   return {
     ...gateway,
+    process: gateway,
     redis,
     pids: redis ? [gateway.pid, redis.process.pid] : [gateway.pid],
     async stop() {
@@ -25,6 +26,12 @@ export async function leasehold(kind: 'memory' | 'redis' | 'durable', args: stri
     },
   };
 }
+
+export const STORES = {
+  memory: () => leasehold('memory'),
+  redis: () => leasehold('redis'),
+  durable: () => leasehold('durable'),
+};
 
 export async function etcd() {
   const server = await startEtcd();

@@ -11,7 +11,8 @@ const luaString = (text: string) => `"${[...Buffer.from(text)].map((byte) => `\\
 export function wrk(url: string, requests, { operationsEach = 1, connections = 64 } = {}) {
   const script = join(scratchFolder(), 'load.lua');
   const rows = requests.map(({ method = 'POST', path, body }) => {
-    const json = body === undefined ? 'nil, nil' : `json, ${luaString(JSON.stringify(body))}`;
+    const text = typeof body === 'object' ? JSON.stringify(body) : body;
+    const json = text === undefined ? 'nil, nil' : `json, ${luaString(text)}`;
     return `{ "${method}", ${luaString(path)}, ${json} }`;
   });
   writeFileSync(

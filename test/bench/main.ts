@@ -1,0 +1,29 @@
+// npm run bench [-- NAME...]: runs the named benchmarks, or the usual ones. docs/performance.md has the method.
+import { cpus } from 'node:os';
+
+const USUAL = [
+  'renewals',
+  'grants',
+  'expiry',
+  'locks',
+  'fanout',
+  'scheduler',
+  'etcd-dialect',
+  'kubernetes',
+  'footprint',
+  'growth',
+];
+const LONG = ['million', 'churn'];
+
+const asked = process.argv.slice(2).flatMap((name) => (name === 'all' ? [...USUAL, ...LONG] : name));
+const unknown = asked.find((name) => ![...USUAL, ...LONG].includes(name));
+if (unknown) {
+  console.error(`no benchmark is named ${unknown}; choose from all, ${[...USUAL, ...LONG].join(', ')}`);
+  process.exit(2);
+}
+
+// Exiting, unlike dying of the signal, stops the servers.
+process.on('SIGINT', () => process.exit(130));
+console.log(`Node ${process.version} on ${cpus().length} cores of ${cpus()[0].model}`);
+for (const name of asked.length > 0 ? asked : USUAL) await (await import(`./${name}.js`)).run();
+process.exit(0);

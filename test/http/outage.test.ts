@@ -1,0 +1,91 @@
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { testGateway } from '../support/gateway.js';
+import { lockHelpers } from '../support/locks.js';
+import { until } from '../support/processes.js';
+import { startRedis } from '../support/redis.js';
+import { startProxy } from '../support/tcp-proxy.js';
+
+async function ownRedis() {
+  const redis = await startRedis();
+  onTestFinished(() => redis.stop());
+  return redis;
+}
+
+async function behindProxy(options = {}) {
+  const proxy = await startProxy(Number(new URL(process.env.TEST_REDIS_URL).port));
+  onTestFinished(() => proxy.stop());
+  return {
+    proxy,
+    api: await testGateway('redis', { redisUrl: `redis://127.0.0.1:${proxy.port}`, ...options }),
+  };
+}
+
+const recovered = (api) =>
+  until(async () => (await api.get('/readyz')).status === 200, 'the gateway to be ready');
+
+describe('when Redis fails', () => {
+  test('the gateway stays live, answers 503, tells its streams, and recovers with higher tokens', async () => {
+    const redis = await ownRedis();
+    const api = await testGateway('redis', { redisUrl: redis.url, lockQuarantineMs: 0 });
+    const { token, lease } = await lockHelpers(api).take('x');
+    const watching = await api.stream('/v1/events');
+    await redis.stop();
+
+    await expect
+      .poll(async () => (await api.post('/v1/leases', { ttlMs: 1000 })).body.code)
+      .toBe('store_unavailable');
+    const refused = await api.post(`/v1/leases/${lease}/keepalive`);
+    expect([refused.status, refused.headers.get('retry-after')]).toEqual([503, '1']);
+    expect((await api.get('/livez')).status).toBe(200);
+    expect((await api.get('/readyz')).body).toMatchObject({ status: 503, check: 'store' });
+    for (const stream of [
+      await api.stream('/v1/events'),
+      await api.stream(`/v1/leases/${lease}/keepalive`),
+      watching,
+    ]) {
+      expect([stream.status, await stream.ended]).toEqual([200, true]);
+      expect(stream.events.at(-1)).toMatchObject({ event: 'error', data: { code: 'store_unavailable' } });
+    }
+
+    await redis.start();
+    await recovered(api);
+    expect((await api.post(`/v1/leases/${lease}/keepalive`)).status).toBe(404);
+    expect((await lockHelpers(api).take('x')).token).toBeGreaterThan(token);
+    const resumed = await api.stream('/v1/events', { 'last-event-id': watching.events[0].id });
+    expect([(await resumed.next()).event, (await resumed.next()).event]).toEqual(['ready', 'reset']);
+  });
+
+  test('a frozen Redis fails readiness, and costs nobody a lease', async () => {
+    const redis = await ownRedis();
+    const api = await testGateway('redis', { redisUrl: redis.url });
+    const lease = await api.grant(1200);
+    redis.process.signal('SIGSTOP');
+    // Each probe takes its whole deadline, so two outlast the TTL.
+    for (let probes = 0; probes < 2; probes++)
+      expect((await api.get('/readyz')).body.detail).toContain('did not answer');
+    redis.process.signal('SIGCONT');
+    expect((await api.post(`/v1/leases/${lease}/keepalive`)).status).toBe(200);
+  });
+
+  test('a write whose reply is lost says so, and runs once', async () => {
+    const { proxy, api } = await behindProxy();
+    void proxy.dropReplyTo(/doubtful/);
+    expect(await api.put('/v1/keys/doubtful', { value: '' })).toMatchObject({
+      status: 503,
+      body: { code: 'outcome_unknown' },
+    });
+    await recovered(api);
+    expect((await api.get('/v1/keys/doubtful')).body.version).toBe(1);
+  });
+
+  test('a place in a queue whose reply was lost blocks nobody', async () => {
+    const { proxy, api } = await behindProxy({ scheduler: false });
+    const locks = lockHelpers(api);
+    const held = await locks.take('x');
+    void proxy.dropReplyTo(/appendRevision/);
+    expect((await locks.take('x', { waitMs: 60_000 })).code).toBe('outcome_unknown');
+    await recovered(api);
+    await locks.release(held);
+    expect((await locks.take('x', { waitMs: 60_000 })).token).toBeGreaterThan(held.token);
+  });
+});
