@@ -6,6 +6,9 @@ import { Overload, type OverloadLimits } from './overload.js';
 import type { Role } from './route.js';
 import { frame, RETRY_MS } from './sse.js';
 
+/** Each reply is held in memory until those before it have been read. */
+const MAX_PIPELINED = 32;
+
 export interface AdmissionOptions {
   /** Requests a second for each token, besides essential ones. Default: no limit. */
   rateLimit?: number;
@@ -18,7 +21,23 @@ export function admission(access: Access | undefined, options: AdmissionOptions)
   const { rateLimit } = options;
   const overload = new Overload(options.overload);
 
-  function tooMuch({ caller }: FastifyRequest): Refusal | undefined {
+  const pipelined = new WeakMap<object, number>();
+
+  /** Node gives a response its socket only when its turn to be sent has come. */
+  function pipelinesTooMany(socket: object, response: FastifyReply['raw']): boolean {
+    if (response.socket !== null) return false;
+    const count = (change: number) => pipelined.set(socket, (pipelined.get(socket) ?? 0) + change);
+    count(1);
+    response.once('close', () => count(-1));
+    return (pipelined.get(socket) ?? 0) > MAX_PIPELINED;
+  }
+
+  function tooMuch({ caller, socket }: FastifyRequest, reply: FastifyReply): Refusal | undefined {
+    if (pipelinesTooMany(socket, reply.raw))
+      return new Refusal(
+        'overloaded',
+        `the connection is over its limit of ${MAX_PIPELINED} pipelined requests`,
+      );
     if (rateLimit !== undefined && caller?.spend(rateLimit) === false)
       return new Refusal('rate_limited', `the token is over its limit of ${rateLimit} requests a second`);
     if (overload.sheds())
@@ -37,7 +56,7 @@ export function admission(access: Access | undefined, options: AdmissionOptions)
       if (!caller.may(role)) return done(forbidden(role, caller.token.role));
       caller.track(reply.raw);
     }
-    const refusal = config.essential ? undefined : tooMuch(request);
+    const refusal = config.essential ? undefined : tooMuch(request, reply);
     if (!refusal) {
       if (role === 'admin') audit(request, reply);
       return done();

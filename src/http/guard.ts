@@ -26,7 +26,7 @@ export function guard(options: GuardOptions, tokensRequired: boolean): onRequest
   }
   // A rebinding page has no token to send.
   const anyHost = tokensRequired || hosts.has('*');
-  let lastGoodHost = '';
+  let lastGoodHost: string | undefined;
 
   return (request, _reply, done) => {
     const { host } = request;

@@ -18,10 +18,6 @@ export class Access {
     this.reload();
   }
 
-  get size(): number {
-    return this.#callers.size;
-  }
-
   /** Throws, and keeps the tokens that it has, if the file is bad. */
   reload(): void {
     const tokens = this.#read();

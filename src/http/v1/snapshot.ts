@@ -1,3 +1,102 @@
-import type { Routes } from '../route.js';
+import { Readable } from 'node:stream';
+import Type from 'typebox';
+import { Refusal } from '../../core/errors.js';
+import { readSnapshot, writeSnapshot } from '../../core/snapshot/format.js';
+import { restoreSnapshot } from '../../core/snapshot/restore.js';
+import { takeSnapshot } from '../../core/snapshot/save.js';
+import { HUNG_UP } from '../errors.js';
+import type { App, Routes } from '../route.js';
+import { Epoch, int64, output, problems, Revision } from './schemas.js';
 
-export const snapshotRoutes: Routes = () => {};
+const tags = ['operations'];
+const MEDIA_TYPE = 'application/x-ndjson';
+const UPLOAD_TIMEOUT_MS = 10 * 60_000;
+/** Each holds a whole snapshot in memory. */
+const MAX_AT_ONCE = 2;
+
+const SnapshotFile = Type.String({
+  format: 'binary',
+  description: 'Lines of JSON that end with a checksum.',
+});
+
+const Restored = output(
+  'Restored',
+  { keys: int64("How many of the store's own keys were written."), revision: Revision, epoch: Epoch },
+  {
+    description: 'The snapshot is restored.',
+    examples: [{ keys: 42, revision: 1798178095000043, epoch: 1798178095000001 }],
+  },
+);
+
+export const snapshotRoutes: Routes = (app, { context }) => {
+  let running = 0;
+  function takeTurn(): () => void {
+    if (running >= MAX_AT_ONCE)
+      throw new Refusal('overloaded', `this gateway is at its limit of ${MAX_AT_ONCE} snapshots at once`);
+    running++;
+    return () => running--;
+  }
+
+  app.get(
+    '/v1/snapshot',
+    {
+      config: { role: 'admin' },
+      schema: {
+        operationId: 'saveSnapshot',
+        summary: 'Save everything that is not bound to a lease, as of one revision',
+        tags,
+        response: {
+          200: { description: 'The snapshot.', content: { [MEDIA_TYPE]: { schema: SnapshotFile } } },
+          ...problems('too_large'),
+        },
+      },
+    },
+    async (_request, reply) => {
+      const endTurn = takeTurn();
+      const sent = new Promise((resolve) => reply.raw.once('close', resolve));
+      try {
+        const file = Readable.from(writeSnapshot(await takeSnapshot(context.store)), { objectMode: false });
+        return reply.type(MEDIA_TYPE).header('cache-control', 'no-store').send(file);
+      } finally {
+        void sent.then(endTurn);
+      }
+    },
+  );
+
+  app.register(async (scope: App) => {
+    // The handler reads the body as it arrives, under the snapshot's own limit.
+    scope.removeAllContentTypeParsers();
+    scope.addContentTypeParser('*', (_request, _body, done) => done(null));
+
+    scope.put(
+      '/v1/snapshot',
+      {
+        config: { role: 'admin', bodyTimeoutMs: UPLOAD_TIMEOUT_MS },
+        validatorCompiler: () => () => true,
+        schema: {
+          operationId: 'restoreSnapshot',
+          summary: 'Restore a snapshot into an empty store',
+          description:
+            'Nothing is written until the whole file is checked. If it stops part way, a repeat finishes it.',
+          tags,
+          consumes: [MEDIA_TYPE],
+          body: SnapshotFile,
+          response: { 200: Restored, ...problems('invalid_snapshot', 'store_not_empty') },
+        },
+      },
+      async ({ raw }) => {
+        const endTurn = takeTurn();
+        try {
+          const snapshot = await readSnapshot(raw.iterator({ destroyOnReturn: false }));
+          return { keys: snapshot.keys.length, ...(await restoreSnapshot(context, snapshot)) };
+        } catch (error) {
+          // Most clients read no reply until they have sent everything.
+          raw.resume();
+          throw error === raw.errored ? HUNG_UP : error;
+        } finally {
+          endTurn();
+        }
+      },
+    );
+  });
+};

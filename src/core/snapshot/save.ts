@@ -1,0 +1,83 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { type Bytes, successor } from '../../store/bytes.js';
+import type { Entry, Revision, Store } from '../../store/contract.js';
+import { ignoring, Refusal } from '../errors.js';
+import { EVERYTHING } from '../keyspace.js';
+import { readRange } from '../transactions.js';
+import { lineBytes, MAX_SNAPSHOT_BYTES, type Snapshot, snapshotTooLarge } from './format.js';
+import { PROGRESS_KEY } from './restore.js';
+
+const PAGE_KEYS = 1000;
+const PAGE_BYTES = 1024 * 1024;
+const MAX_ATTEMPTS = 3;
+
+/** Every key that is not on a lease, as of one revision. Writers are never held up. */
+export async function takeSnapshot(store: Store): Promise<Snapshot> {
+  for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+    const snapshot = await copy(store).catch(ignoring('history_lost'));
+    if (snapshot) return snapshot;
+  }
+  throw new Refusal('contended', 'the store changes faster than it can be copied; raise --history');
+}
+
+async function copy(store: Store): Promise<Snapshot> {
+  const kept = new Kept();
+  // Each page is of its own moment. Replaying what changed between the first and the last brings all to the last.
+  const { first, last } = await readPages(store, kept);
+  await replay(store, kept, first, last);
+  if (kept.entries.has(PROGRESS_KEY))
+    throw new Refusal(
+      'not_ready',
+      'a restore is unfinished; wait for it, or run it again with the same file',
+    );
+  return {
+    revision: last,
+    keys: [...kept.entries.values()].sort((a, b) => a.createRevision - b.createRevision),
+  };
+}
+
+async function readPages(store: Store, kept: Kept): Promise<{ first: Revision; last: Revision }> {
+  let first: Revision | undefined;
+  for (let key = EVERYTHING.key; ; await nextTurn()) {
+    const page = await readRange(store, { key, end: EVERYTHING.end, limit: PAGE_KEYS, maxBytes: PAGE_BYTES });
+    first ??= page.revision;
+    for (const entry of page.entries) {
+      kept.put(entry);
+      key = successor(entry.key);
+    }
+    if (!page.more) return { first, last: page.revision };
+  }
+}
+
+async function replay(store: Store, kept: Kept, after: Revision, until: Revision): Promise<void> {
+  for (let position = after; position < until; await nextTurn()) {
+    for (const { revision, changes } of await store.changes(position)) {
+      if (revision > until) return;
+      for (const change of changes) {
+        if (change.type === 'put') kept.put(change.entry);
+        else if (change.type === 'delete') kept.delete(change.previous.key);
+      }
+      position = revision;
+    }
+  }
+}
+
+/** The keys that belong in the snapshot, so far. */
+class Kept {
+  readonly entries = new Map<Bytes, Entry>();
+  #bytes = 0;
+
+  put(entry: Entry): void {
+    this.delete(entry.key);
+    if (entry.lease !== undefined) return;
+    this.entries.set(entry.key, entry);
+    this.#bytes += lineBytes(entry);
+    if (this.#bytes > MAX_SNAPSHOT_BYTES) throw snapshotTooLarge();
+  }
+
+  delete(key: Bytes): void {
+    const entry = this.entries.get(key);
+    if (entry) this.#bytes -= lineBytes(entry);
+    this.entries.delete(key);
+  }
+}
