@@ -1,4 +1,5 @@
 import { BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
+import { encode, keyOf, timestamp } from '../../src/core/lease-records/record.js';
 import { until } from './processes.js';
 
 export const LEASES = '/apis/coordination.k8s.io/v1';
@@ -126,4 +127,22 @@ export function toProtobuf({ metadata, spec }): Buffer {
     [5, spec.leaseTransitions],
   );
   return envelope('Lease', message([1, meta], [2, specMessage]));
+}
+
+/** Writes many records straight to the store, which is quicker than creating them. Returns their names, in order. */
+export async function seedRecords(
+  store,
+  namespace: string,
+  count: number,
+  draft = { metadata: {}, spec: {} },
+) {
+  const names = Array.from({ length: count }, (_, index) => `lease-${String(index).padStart(6, '0')}`);
+  const ops = names.map((name) => ({
+    op: 'put',
+    key: keyOf({ namespace, name }),
+    value: encode({ uid: name, creationTimestamp: timestamp(Date.now()) }, draft),
+  }));
+  for (let start = 0; start < count; start += 2000)
+    await store.transact({ ops: ops.slice(start, start + 2000) });
+  return names;
 }
