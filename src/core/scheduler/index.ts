@@ -6,6 +6,7 @@ import type { Election, Term } from '../locks/election.js';
 import { RACED } from '../transactions.js';
 import { commit } from './commit.js';
 import { Mirror } from './mirror.js';
+import type { Action } from './model.js';
 import { plan } from './planner.js';
 
 /** Placement changes in one transaction: it holds the store for some milliseconds, and renewals wait behind it. */
@@ -99,14 +100,7 @@ class Shift {
     }
 
     const batch = plan(cluster, jobs, this.#steps);
-    const revision = await commit(store, cluster, batch.actions, { when: this.term.fence }).catch((error) => {
-      if (!hasCode(error, 'lease_full', 'too_large')) throw error;
-      if (this.#steps > 1) return RACED;
-      if (!hasCode(error, 'lease_full')) throw error;
-      for (const { machineId } of batch.actions.filter(({ before }) => !before))
-        this.#setFull(machineId, true);
-      return RACED;
-    });
+    const revision = await this.#commit(batch.actions);
     if (revision !== RACED) {
       agenda.close(jobs, batch);
       this.#steps = Math.min(this.#steps * 2, MAX_BATCH_STEPS);
@@ -116,6 +110,18 @@ class Shift {
     this.#steps = Math.ceil(this.#steps / 2);
     const now = await store.transact({ when: this.term.fence, ops: [] });
     return now.succeeded ? now.revision : undefined;
+  }
+
+  /** A batch that the store cannot hold counts as lost, so it shrinks until the machine at fault is found. */
+  async #commit(actions: Action[]): Promise<Revision | typeof RACED> {
+    try {
+      return await commit(this.context.store, this.mirror.cluster, actions, { when: this.term.fence });
+    } catch (error) {
+      if (this.#steps > 1 && hasCode(error, 'lease_full', 'too_large')) return RACED;
+      if (!hasCode(error, 'lease_full')) throw error;
+      for (const { machineId, before } of actions) if (!before) this.#setFull(machineId, true);
+      return RACED;
+    }
   }
 
   #retryFullLeases(): void {

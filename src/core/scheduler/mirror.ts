@@ -46,8 +46,8 @@ class Backlog {
     signal.addEventListener('abort', () => fail(signal.reason), { once: true });
   }
 
-  get isEmpty(): boolean {
-    return this.#changes.length === 0;
+  get hasNews(): boolean {
+    return this.#changes.length > 0 || this.#failure !== undefined;
   }
 
   /** Everything up to `revision` that has not been taken yet. */
@@ -60,7 +60,7 @@ class Backlog {
   }
 
   async arrival(withinMs?: number): Promise<void> {
-    if (!this.isEmpty || this.#failure) return;
+    if (this.hasNews) return;
     let timer: NodeJS.Timeout | undefined;
     await new Promise<void>((wake) => {
       this.#wake = wake;
@@ -121,7 +121,7 @@ export class Mirror {
 
   /** Whether no change up to `revision` is still to come. */
   isLevelWith(revision: Revision): boolean {
-    return this.backlog.isEmpty && this.backlog.subscription.cursor >= revision;
+    return !this.backlog.hasNews && this.backlog.subscription.cursor >= revision;
   }
 
   /** Resolves when there is a change to take in, or after a time. */

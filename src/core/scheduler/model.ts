@@ -78,7 +78,9 @@ export function addLoad(load: Load, placement: Resources | undefined, sign: 1 | 
 }
 
 /** Whether a placement counts as where its unit is, or is going. */
-export function isCurrent(placement: Placement | undefined): placement is Placement {
+export function isCurrent(
+  placement: Placement | undefined,
+): placement is Placement & { phase: Exclude<Phase, 'stopping'> } {
   return placement !== undefined && placement.phase !== 'stopping';
 }
 

@@ -1,0 +1,90 @@
+import pino from 'pino';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { createCore } from '../../../src/core/index.js';
+import { commit } from '../../../src/core/scheduler/commit.js';
+import { plan } from '../../../src/core/scheduler/planner.js';
+import { readEverything } from '../../../src/core/scheduler/view.js';
+import { RACED, readHeader } from '../../../src/core/transactions.js';
+import { StoreError } from '../../../src/store/errors.js';
+import { settled, unitOptions } from '../../support/registry.js';
+import { openStore, storeKinds } from '../../support/stores.js';
+
+const ACTIVE = { hash: '', loadState: 'loaded', activeState: 'active', subState: 'running' };
+
+describe.each(storeKinds)('the scheduler (%s)', (kind) => {
+  async function open(options) {
+    const store = await openStore(kind);
+    const core = createCore(store, pino({ level: 'silent' }), { lockQuarantineMs: 0, ...options });
+    core.start();
+    onTestFinished(() => core.resign().then(core.close));
+    const { id: lease } = await core.leases.grant({ ttlMs: 600_000 });
+    await Promise.all(['m1', 'm2'].map((id) => core.machines.register(id, { lease })));
+    const submit = (name) => core.units.put({ name, options: unitOptions() });
+    await submit('a.service');
+    const placed = async () => {
+      await settled({ scheduler: core.scheduler, store });
+      return (await core.placements.list({})).items;
+    };
+    return { ...core, store, lease, submit, placed };
+  }
+
+  const planFor = async (store, job) => {
+    const { cluster } = await readEverything(store);
+    const { actions } = plan(cluster, [job], 10);
+    expect(plan(cluster, [job], 10).actions).toEqual(actions);
+    expect(actions.length).toBeGreaterThan(0);
+    return () => commit(store, cluster, actions);
+  };
+
+  test.each([
+    ['the unit is edited', ({ units }) => units.setDesiredState('a.service', 'inactive')],
+    ['the unit is destroyed', ({ units }) => units.destroy('a.service')],
+    ['the unit is placed elsewhere by hand', ({ placements }) => placements.place('a.service', 'm2')],
+    ['the machine is edited', ({ machines }) => machines.edit('m1', { mode: 'cordoned' })],
+    ['the machine is lost', ({ leases, lease }) => leases.revoke(lease)],
+    [
+      'the machine takes another unit',
+      ({ submit, placements }) => submit('b.service').then(() => placements.place('b.service', 'm1')),
+    ],
+  ])('has its plan refused if meanwhile %s', async (_, interfere) => {
+    const core = await open({ scheduler: false });
+    const commitPlan = await planFor(core.store, { unit: 'a.service' });
+    await interfere(core);
+    expect(await commitPlan()).toBe(RACED);
+  });
+
+  test('has a move refused if the old machine reports meanwhile', async () => {
+    const { store, machines, placements, reports } = await open({ scheduler: false });
+    const { token } = await placements.place('a.service', 'm1');
+    await machines.edit('m1', { mode: 'draining' });
+    const commitPlan = await planFor(store, { unit: 'a.service', machineId: 'm1' });
+    await reports.saveState('a.service', 'm1', { ...ACTIVE, token });
+    expect(await commitPlan()).toBe(RACED);
+  });
+
+  test('reloads after lost history, and moves nothing', async () => {
+    const { store, submit, placed } = await open({});
+    const before = await placed();
+    await store.beginEpoch((await readHeader(store)).revision);
+    await submit('b.service');
+    expect(await placed()).toEqual([
+      ...before,
+      expect.objectContaining({ unit: 'b.service', machineId: 'm2' }),
+    ]);
+  });
+
+  test('places a unit once when the reply to its commit is lost', async () => {
+    const { store, submit, placed } = await open({});
+    await placed();
+    const transact = store.transact.bind(store);
+    let landedAt = 0;
+    store.transact = async (txn) => {
+      const result = await transact(txn);
+      if (landedAt || !txn.when?.some(({ field }) => field === 'intact')) return result;
+      landedAt = result.revision;
+      throw new StoreError('outcome_unknown', 'the reply was lost');
+    };
+    await submit('b.service');
+    expect((await placed())[1]).toMatchObject({ unit: 'b.service', token: landedAt });
+  });
+});
