@@ -5,6 +5,7 @@ import { HistoryLost } from '../../store/errors.js';
 import { addressOf } from '../keyspace.js';
 import { readHeader } from '../transactions.js';
 import { PrefixIndex } from './prefix-index.js';
+import { RecentCommits } from './recent.js';
 import { type LiveTail, type Notice, Subscription, type Watcher } from './subscription.js';
 
 const RETRY_MS = 100;
@@ -14,6 +15,7 @@ const PATIENCE_MS = 3000;
 /** Reads the change log once for the whole gateway, and hands each change to the watchers of its key. */
 export class Feed implements LiveTail {
   position: Revision | undefined;
+  readonly recent = new RecentCommits();
   readonly #live = new Set<Subscription>();
   readonly #index = new PrefixIndex<Subscription>();
 
@@ -95,6 +97,7 @@ export class Feed implements LiveTail {
 
   /** Each watcher keeps its own cursor across the jump, and the store judges whether that is still good. */
   #jumpTo(revision: Revision): void {
+    this.recent.clear();
     for (const subscription of [...this.#live]) subscription.catchUp();
     this.position = revision;
   }
@@ -112,6 +115,7 @@ export class Feed implements LiveTail {
     }
     // Before the callbacks, so that a watcher that one of them starts cannot join without this commit.
     this.position = commit.revision;
+    this.recent.add(commit);
     for (const [subscription, notices] of deliveries ?? []) subscription.deliver(commit.revision, notices);
   }
 }

@@ -2,6 +2,7 @@ import type { Bytes } from '../../store/bytes.js';
 import type { Change, Commit, Revision, Store } from '../../store/contract.js';
 import { HistoryLost } from '../../store/errors.js';
 import { addressOf } from '../keyspace.js';
+import type { RecentCommits } from './recent.js';
 
 /** A change with its place in the log. Live watchers get the same object, so it can key a cache. */
 export interface Notice {
@@ -30,6 +31,7 @@ export interface Watcher {
 export interface LiveTail {
   /** The last revision handed out; undefined until the store first answers. */
   readonly position: Revision | undefined;
+  readonly recent: RecentCommits;
   attach(subscription: Subscription): void;
   detach(subscription: Subscription): void;
 }
@@ -96,6 +98,8 @@ export class Subscription {
   }
 
   async #nextPage(): Promise<Commit[]> {
+    const recent = this.watcher.fresh && this.tail.recent.after(this.#cursor);
+    if (recent) return recent;
     try {
       return await this.store.changes(this.#cursor);
     } catch (error) {

@@ -1,9 +1,7 @@
-import type { Change, Commit, Entry, Revision } from '../contract.js';
+import type { Commit, Revision } from '../contract.js';
 import { HistoryLost } from '../errors.js';
 import { LOG_PAGE_BYTES, LOG_PAGE_COMMITS } from '../limits.js';
-
-/** Roughly what a change costs apart from its keys and values. */
-const CHANGE_OVERHEAD_BYTES = 100;
+import { commitBytes } from '../size.js';
 
 /** The commits in (floor, head]. */
 export class ChangeLog {
@@ -31,7 +29,7 @@ export class ChangeLog {
   append(commit: Commit): void {
     this.head = commit.revision;
     this.#ring[this.#slot(commit.revision)] = commit;
-    this.#bytes += sizeOf(commit);
+    this.#bytes += commitBytes(commit);
     while (this.head - this.#floor > this.history || this.#bytes > this.historyBytes) this.#dropOldest();
   }
 
@@ -42,14 +40,14 @@ export class ChangeLog {
     for (let revision = after + 1, bytes = 0; revision <= last && bytes < LOG_PAGE_BYTES; revision++) {
       const commit = this.#at(revision);
       commits.push(commit);
-      bytes += sizeOf(commit);
+      bytes += commitBytes(commit);
     }
     return commits;
   }
 
   #dropOldest(): void {
     this.#floor++;
-    this.#bytes -= sizeOf(this.#at(this.#floor));
+    this.#bytes -= commitBytes(this.#at(this.#floor));
     this.#ring[this.#slot(this.#floor)] = undefined;
   }
 
@@ -62,17 +60,4 @@ export class ChangeLog {
   #slot(revision: Revision): number {
     return (revision - this.#origin - 1) % (this.history + 1);
   }
-}
-
-function sizeOf(commit: Commit): number {
-  return commit.changes.reduce((bytes, change) => bytes + CHANGE_OVERHEAD_BYTES + payloadBytes(change), 0);
-}
-
-function payloadBytes(change: Change): number {
-  if (change.type === 'put') return entryBytes(change.entry) + entryBytes(change.previous);
-  return change.type === 'delete' ? entryBytes(change.previous) : change.lease.meta.length;
-}
-
-function entryBytes(entry: Entry | undefined): number {
-  return entry ? entry.key.length + entry.value.length : 0;
 }
