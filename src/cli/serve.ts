@@ -9,6 +9,7 @@ import { readFlags, type ServeFlags, serveOptions } from './serve-flags.js';
 const EXIT_WITHIN_MS = 4500;
 
 export function addServe(program: Command): void {
+  const { outputError } = program.configureOutput();
   const command = program
     .command('serve')
     .description('Run a gateway')
@@ -16,18 +17,14 @@ export function addServe(program: Command): void {
       'after',
       '\nEvery flag is also LEASEHOLD_<FLAG> in the environment, such as LEASEHOLD_TOKENS_FILE.',
     )
-    .configureOutput({ outputError: (message, write) => write(`leasehold: ${oneSafeLine(message)}\n`) })
+    .configureOutput({ outputError: (message, write) => outputError?.(withoutRedisUrl(message), write) })
     .action(() => serve(readFlags(command, process.env)));
   for (const option of serveOptions()) command.addOption(option);
 }
 
 /** Commander quotes a bad argument whole, and a Redis URL may hold a password. */
-function oneSafeLine(message: string): string {
-  return message
-    .replace(/^error: /, '')
-    .replace(/(redis\S*?:\/\/)\S*[^\s']/g, '$1…')
-    .replaceAll('\n', ' ')
-    .trim();
+function withoutRedisUrl(message: string): string {
+  return message.replace(/(redis\S*?:\/\/)\S*[^\s']/g, '$1…');
 }
 
 async function serve(flags: ServeFlags): Promise<void> {

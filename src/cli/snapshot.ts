@@ -1,3 +1,83 @@
+import { createReadStream, createWriteStream, openAsBlob } from 'node:fs';
+import { rename, rm } from 'node:fs/promises';
+import { pipeline } from 'node:stream/promises';
 import type { Command } from 'commander';
+import { systemReason } from '../http/files.js';
+import { connect, withConnection } from './connection.js';
+import { Output } from './output.js';
+import { count } from './text.js';
 
-export function addSnapshot(_program: Command): void {}
+/** A large snapshot takes far longer than an ordinary call. */
+const TIMEOUT_MS = 60 * 60_000;
+
+interface Summary {
+  keys: number;
+  revision: number;
+  sha256: string;
+}
+
+export function addSnapshot(program: Command): void {
+  const snapshot = withConnection(
+    program.command('snapshot').description('Back up and restore everything that is not bound to a lease'),
+  );
+
+  function add(
+    name: string,
+    description: string,
+    done: string,
+    act: (file: string, command: Command) => Promise<Summary>,
+  ) {
+    withConnection(snapshot.command(name))
+      .description(description)
+      .argument('<file>')
+      .option('--json', 'print JSON')
+      .action(async (file: string, flags: { json?: boolean }, command: Command) => {
+        const summary = await act(file, command);
+        const line = `${done} ${file}: ${count(summary.keys, 'key')} as of revision ${summary.revision}`;
+        new Output(process, flags.json).result({ file, ...summary }, line);
+      });
+  }
+  add('save', 'Write a snapshot to a file', 'Saved', save);
+  add('restore', 'Restore a snapshot into an empty store', 'Restored', restore);
+  add('verify', 'Check a snapshot file, with no gateway', 'Verified', verify);
+}
+
+/** The file is replaced only by a whole, checked snapshot, so a failure never costs the last good one. */
+async function save(file: string, command: Command): Promise<Summary> {
+  const { api } = await connect(command);
+  const { response } = await api.GET('/v1/snapshot', { parseAs: 'stream', timeoutMs: TIMEOUT_MS });
+  const partial = `${file}.${process.pid}.partial`;
+  try {
+    await pipeline(
+      response.body ?? [],
+      createWriteStream(partial, { flags: 'wx', mode: 0o600, flush: true }),
+    );
+    const summary = await verify(partial);
+    await rename(partial, file);
+    return summary;
+  } catch (error) {
+    await rm(partial, { force: true });
+    throw new Error(`cannot save ${file}: ${systemReason(error)}`);
+  }
+}
+
+async function restore(file: string, command: Command): Promise<Summary> {
+  const [summary, { api }] = await Promise.all([verify(file), connect(command)]);
+  const content = await openAsBlob(file, { type: 'application/x-ndjson' });
+  await api.PUT('/v1/snapshot', {
+    // The API's types call a file a string; the serializer supplies the real one.
+    body: '',
+    bodySerializer: () => content,
+    headers: { 'content-type': content.type },
+    timeoutMs: TIMEOUT_MS,
+  });
+  return summary;
+}
+
+async function verify(file: string): Promise<Summary> {
+  const { readSnapshot } = await import('../core/snapshot/format.js');
+  const { keys, revision, sha256 } = await readSnapshot(createReadStream(file)).catch((error) => {
+    throw error.syscall ? new Error(`cannot read ${file}: ${systemReason(error)}`) : error;
+  });
+  return { keys: keys.length, revision, sha256 };
+}

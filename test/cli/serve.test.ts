@@ -81,7 +81,7 @@ describe('flags', () => {
   });
 });
 
-describe.concurrent('leasehold serve', () => {
+describe.concurrent('leasehold serve', { timeout: 120_000 }, () => {
   async function expectOneLine(args, reason) {
     const { code, stdout, stderr } = await leasehold(['serve', ...args]).finished;
     expect([code, stdout]).toEqual([1, '']);

@@ -32,9 +32,11 @@ async function copy(store: Store): Promise<Snapshot> {
     );
   return {
     revision: last,
-    keys: [...kept.entries.values()].sort((a, b) => a.createRevision - b.createRevision),
+    keys: [...kept.entries.values()].sort(byCreation),
   };
 }
+
+const byCreation = (a: Entry, b: Entry) => a.createRevision - b.createRevision || (a.key < b.key ? -1 : 1);
 
 async function readPages(store: Store, kept: Kept): Promise<{ first: Revision; last: Revision }> {
   let first: Revision | undefined;

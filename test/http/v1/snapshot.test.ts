@@ -1,0 +1,93 @@
+import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { TOKENS, withToken, writeTokens } from '../../support/access.js';
+import { leasehold } from '../../support/cli.js';
+import { testGateway } from '../../support/gateway.js';
+import { scratchFolder } from '../../support/processes.js';
+import { registryOf } from '../../support/registry.js';
+
+const values = async (gateway) =>
+  (await gateway.get('/v1/keys')).body.items.map(({ key, value }) => [key, value]);
+
+test.each([
+  ['memory', 'redis'],
+  ['redis', 'memory'],
+])('a snapshot of %s restores into %s, without what was on leases', async (from, to) => {
+  const [source, target] = await Promise.all(
+    [from, to].map((kind) => testGateway(kind, { lockQuarantineMs: 0 })),
+  );
+  // Together these are over the limit on a body.
+  const big = ['a', 'b', 'c'].map((key) => [key, `${key}é\n`.repeat(200_000)]);
+  for (const [key, value] of big) await source.put(`/v1/keys/${key}`, { value });
+  const lease = await registryOf(source).join('old');
+  await source.put('/v1/keys/leased', { value: '', lease });
+  await registryOf(source).submit('web.service');
+  await expect.poll(() => registryOf(source).placements()).toHaveLength(1);
+  const { token } = (await source.post('/v1/locks/a', { lease })).body;
+  const watcher = await target.stream('/v1/events');
+  await watcher.next('ready');
+
+  const restored = await target.put('/v1/snapshot', (await source.get('/v1/snapshot')).text);
+
+  expect(restored.body).toMatchObject({ keys: 4 });
+  expect(await values(target)).toEqual(big);
+  await watcher.next('reset');
+  expect(await registryOf(target).placements()).toEqual([]);
+  const next = await target.post('/v1/locks/a', { lease: await registryOf(target).join('new') });
+  expect(next.body.token).toBeGreaterThan(token);
+  await expect
+    .poll(() => registryOf(target).placements())
+    .toMatchObject([{ unit: 'web.service', machineId: 'new' }]);
+});
+
+test.each(['memory', 'redis'])('a refused restore changes nothing (%s)', async (kind) => {
+  const gateway = await testGateway(kind, { scheduler: false });
+  await gateway.put('/v1/keys/a', { value: 'saved' });
+  const file = (await gateway.get('/v1/snapshot')).text;
+  async function expectRefusal(body, code) {
+    const before = (await gateway.get('/v1/status')).body;
+    expect((await gateway.put('/v1/snapshot', body)).body.code).toBe(code);
+    expect((await gateway.get('/v1/status')).body).toEqual(before);
+  }
+
+  await expectRefusal(file, 'store_not_empty');
+  await gateway.delete('/v1/keys/a');
+  for (const damaged of [
+    undefined,
+    file.slice(0, -9),
+    file.replace(btoa('saved'), btoa('other')),
+    'x\n'.repeat(2_000_000),
+  ])
+    await expectRefusal(damaged, 'invalid_snapshot');
+  await gateway.grant();
+  await expectRefusal(file, 'store_not_empty');
+});
+
+test('the commands save, verify and restore a file, and a failed save keeps the last one', async () => {
+  const tokensFile = writeTokens();
+  const [source, target] = await Promise.all(
+    ['memory', 'redis'].map((kind) => testGateway(kind, { tokensFile })),
+  );
+  await withToken(source, TOKENS.write).put('/v1/keys/a', { value: 'saved' });
+  const folder = scratchFolder();
+  const file = join(folder, 'backup');
+  const run = (verb, { url }, token = TOKENS.admin) =>
+    leasehold(['snapshot', verb, file, '--url', url, '--token', token]).finished;
+
+  expect(await run('save', source)).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining('1 key as of'),
+  });
+  expect(statSync(file).mode & 0o777).toBe(0o600);
+  expect(await run('save', source, TOKENS.agent)).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('admin'),
+  });
+  expect(await run('restore', target)).toMatchObject({ code: 0, stderr: '' });
+  expect(await values(withToken(target, TOKENS.read))).toEqual([['a', 'saved']]);
+  expect(readdirSync(folder)).toEqual(['backup']);
+
+  writeFileSync(file, readFileSync(file).subarray(0, -9));
+  expect(await run('verify', source)).toMatchObject({ code: 1, stderr: expect.stringContaining('damaged') });
+});
