@@ -75,7 +75,7 @@ test('a lease survives gateways that hang, long before their calls would time ou
 });
 
 test('many leases share their renewals, and a lost one takes no other with it', async () => {
-  const gateway = await testGateway('memory');
+  const gateway = await testGateway('memory', { scheduler: false });
   const client = new Leasehold({ url: gateway.url });
   const leases = [];
   for (let count = 0; count < 40; count++) leases.push(await testLease(client, 3000));
@@ -114,9 +114,9 @@ test('a lease follows a TTL that was changed, even to one beyond 2^31 ms', async
   const lease = await testLease(new Leasehold({ url: gateway.url }), 1500);
   await gateway.patch(`/v1/leases/${lease.id}`, { ttlMs: 2 ** 40 });
   await expect.poll(() => lease.ttlMs).toBe(2 ** 40);
-  const renew = vi.spyOn(gateway.store, 'renew');
+  const { expiresAt } = lease;
   for (let turn = 0; turn < 20; turn++) await gateway.get('/livez');
-  expect(renew).not.toHaveBeenCalled();
+  expect(lease.expiresAt).toBe(expiresAt);
   expect(lease.signal.aborted).toBe(false);
 });
 

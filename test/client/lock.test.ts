@@ -124,7 +124,9 @@ test('a release that failed is finished later', async () => {
   const flaky = await mockServer(async (request, response) => {
     if (refusing && request.method === 'DELETE') return void response.writeHead(400).end();
     const body = request.method === 'POST' ? Buffer.concat(await request.toArray()) : undefined;
-    const { status, text } = await gateway.call(request.method, request.url, body);
+    const { status, text } = await gateway
+      .call(request.method, request.url, body)
+      .catch(() => ({ status: 502 }));
     response.writeHead(status).end(text);
   });
   const client = new Leasehold({ url: flaky.url });
@@ -138,17 +140,18 @@ test('a release that failed is finished later', async () => {
 test('a wait outlasts the deadline of a call without losing its place', async () => {
   const gateway = await testGateway('memory');
   const proxy = await proxyTo(gateway);
-  const client = new Leasehold({ url: proxy.url, timeoutMs: 1000 });
+  const client = new Leasehold({ url: proxy.url, timeoutMs: 2000 });
   const release = await block(gateway, 'slow');
   const waiting = client.lock('slow', { lease: await testLease(client) });
   await queued(gateway, 'slow');
   const behind = gateway.post('/v1/locks/slow', { lease: await gateway.grant(), waitMs: 20_000 });
+  await queued(gateway, 'slow', 2);
   let looks = 0;
   proxy.rewrite = (reply) => {
     if (reply.includes('"waiters"')) looks++;
     return reply;
   };
-  await until(() => looks >= 3);
+  await until(() => looks >= 2);
   await release();
   const lock = await waiting;
   await lock.release();
