@@ -1,10 +1,12 @@
+import { execFileSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
+import { TOKENS, writeTokens } from '../support/access.js';
 import { leasehold } from '../support/cli.js';
-import { onBothStores } from '../support/gateway.js';
+import { onBothStores, testGateway } from '../support/gateway.js';
 import { namespaceOn } from '../support/kubernetes.js';
-import { launch, needTool, scratchFolder, until } from '../support/processes.js';
+import { launch, needProgram, needTool, scratchFolder, until } from '../support/processes.js';
 
 const manifest = (name, holder, extra = '') => `apiVersion: coordination.k8s.io/v1
 kind: Lease
@@ -15,7 +17,7 @@ ${extra}spec:
   leaseDurationSeconds: 15
 `;
 
-onBothStores('real Kubernetes clients', (gateway) => {
+onBothStores('real Kubernetes clients', (gateway, kind) => {
   const home = scratchFolder();
   const kubeconfig = join(home, 'kubeconfig');
   const env = { HOME: home, KUBECONFIG: kubeconfig };
@@ -79,6 +81,8 @@ onBothStores('real Kubernetes clients', (gateway) => {
   });
 
   test('kubectl shows why something is refused', async () => {
+    const misspelt = manifest('a', 'x').replace('holderIdentity', 'holder');
+    expect(await refused('create -f -', misspelt)).toContain('unknown field "spec.holder"');
     expect(await refused('get lease gone -n elsewhere')).toContain(
       'leases.coordination.k8s.io "gone" not found',
     );
@@ -88,6 +92,38 @@ onBothStores('real Kubernetes clients', (gateway) => {
     expect(await refused('create -f -', manifest('a', 'x', '  finalizers: [example.com/keep]\n'))).toContain(
       'does not support finalizers',
     );
+  });
+
+  test("over https, kubectl trusts the kubeconfig's authority and sends its token", async () => {
+    const tls = { cert: join(home, 'cert.pem'), key: join(home, 'key.pem') };
+    const request = 'req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1';
+    execFileSync(needProgram('openssl'), [...request.split(' '), '-keyout', tls.key, '-out', tls.cert], {
+      stdio: 'pipe',
+    });
+    const { url } = await testGateway(kind, { tls, tokensFile: writeTokens() });
+    async function as(role: string) {
+      const { stdout, stderr } = await leasehold([
+        'kubeconfig',
+        '--url',
+        url,
+        '--ca',
+        tls.cert,
+        '--token',
+        TOKENS[role],
+      ]).finished;
+      expect(stdout, stderr).toContain(url);
+      writeFileSync(join(home, role), stdout);
+      return `--kubeconfig=${join(home, role)}`;
+    }
+    const [reader, writer] = [await as('read'), await as('write')];
+
+    await kubectl(`${writer} create -f -`, manifest('guarded', 'alice'));
+    const watch = start([reader, 'get', 'leases', '-w']);
+    onTestFinished(() => watch.stop());
+    await watch.printed(/guarded +alice/);
+    expect(await refused(`${reader} delete lease guarded`)).toContain('(Forbidden)');
+    await kubectl(`${writer} patch lease guarded -p {"spec":{"holderIdentity":"bob"}}`);
+    await watch.printed(/guarded +bob/);
   });
 
   test('of two controller managers exactly one leads, and the other takes over after a kill', async () => {

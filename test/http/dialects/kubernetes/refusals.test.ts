@@ -1,24 +1,16 @@
-import { writeFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { StoreError } from '../../../../src/store/errors.js';
+import { TOKENS, withToken, writeTokens } from '../../../support/access.js';
 import { onBothStores, testGateway } from '../../../support/gateway.js';
-import { httpClient } from '../../../support/http.js';
 import { LEASES, leasesIn } from '../../../support/kubernetes.js';
-import { scratchFolder } from '../../../support/processes.js';
 
 const PATH = leasesIn('default');
-const READER = 'r'.repeat(32);
-const WRITER = 'w'.repeat(32);
 
 const outcome = ({ status, body }) => `${status} ${body.kind} ${body.reason}`;
 
 async function guarded(options = {}) {
-  const tokensFile = join(scratchFolder(), 'tokens');
-  writeFileSync(tokensFile, `read ${READER}\nwrite ${WRITER}\n`, { mode: 0o600 });
-  const gateway = await testGateway('memory', { tokensFile, ...options });
-  const as = (token) => httpClient(gateway.url, { authorization: `Bearer ${token}` });
-  return { anyone: gateway, reader: as(READER), writer: as(WRITER) };
+  const anyone = await testGateway('memory', { tokensFile: writeTokens(), ...options });
+  return { anyone, reader: withToken(anyone, TOKENS.read), writer: withToken(anyone, TOKENS.write) };
 }
 
 onBothStores('what is not served', (gateway) => {
