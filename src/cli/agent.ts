@@ -1,3 +1,99 @@
-import type { Command } from 'commander';
+import { hostname } from 'node:os';
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import type { Logger } from 'pino';
+import { parseCpu, parseMemory } from '../unitfile/quantity.js';
+import { connect, withConnection } from './connection.js';
+import { ttlOption } from './lock.js';
 
-export function addAgent(_program: Command): void {}
+const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'];
+
+const HELP = `
+SIGTERM or SIGINT stops the units and leaves the cluster. A second one does not wait for them.
+
+Examples:
+  leasehold agent --url http://gateway-1:7420,http://gateway-2:7420
+  leasehold agent --id db-1 --metadata zone=a,disk=ssd --cpu 3.5 --memory 12G`;
+
+interface Flags {
+  id?: string;
+  ttl: number;
+  address?: string;
+  metadata?: Record<string, string>;
+  cpu?: number;
+  memory?: number;
+  logLevel: string;
+}
+
+export function addAgent(program: Command): void {
+  withConnection(program.command('agent'))
+    .description('Join this machine to the cluster, and run the units that are placed on it')
+    .option('--id <id>', "the machine's id (default: the host name)")
+    .addOption(ttlOption('how long after this machine dies its units are placed elsewhere'))
+    .option(
+      '--metadata <key=value>',
+      'for MachineMetadata rules; repeatable, or comma-separated',
+      addMetadata,
+    )
+    .option(
+      '--cpu <cores>',
+      'what units may reserve, as 4 or 500m (default: all)',
+      (text) => parseCpu(text) ?? refuse('Write it like 4, 0.5 or 500m.'),
+    )
+    .option(
+      '--memory <size>',
+      'what units may reserve, as 8G (default: all)',
+      (text) => parseMemory(text) ?? refuse('Write it like 512M or 8G.'),
+    )
+    .option('--address <address>', 'shown in the list of machines (default: the first IPv4 address)')
+    .addOption(
+      new Option('--log-level <level>', 'the least level logged').choices(LOG_LEVELS).default('info'),
+    )
+    .addHelpText('after', HELP)
+    .action(runAgent);
+}
+
+async function runAgent(flags: Flags, command: Command): Promise<void> {
+  const stop = new AbortController();
+  for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) {
+    process.on(signal, () => (stop.signal.aborted ? process.exit(1) : stop.abort()));
+  }
+  const [{ Agent }, real, client, log] = await Promise.all([
+    import('../agent/index.js'),
+    import('../agent/resources.js'),
+    connect(command),
+    createLog(flags.logLevel),
+  ]);
+  const machine = {
+    id: flags.id ?? hostname(),
+    ttlMs: flags.ttl,
+    address: flags.address ?? real.primaryAddress(),
+    metadata: flags.metadata ?? {},
+    resources: { cpuMillis: flags.cpu ?? real.cpuMillis(), memoryBytes: flags.memory ?? real.memoryBytes() },
+  };
+  await new Agent(client, machine, log).run(stop.signal);
+  log.info('left the cluster');
+  process.exit(0);
+}
+
+async function createLog(level: string): Promise<Logger> {
+  const { pino, destination } = await import('pino');
+  if (!process.stdout.isTTY) return pino({ level }, destination({ sync: true }));
+  const { default: pretty } = await import('pino-pretty');
+  const messageFormat = '{if unit}{unit}: {end}{msg}';
+  return pino(
+    { level, base: null },
+    pretty({ sync: true, singleLine: true, messageFormat, ignore: 'unit,stream' }),
+  );
+}
+
+function addMetadata(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const pairs = text.split(/,(?=[^,=]+=)/).map((pair) => {
+    const [key = '', value] = pair.split(/=(.*)/s).map((part) => part.trim());
+    return key && value !== undefined ? [key, value] : refuse('Write it like zone=a.');
+  });
+  return { ...earlier, ...Object.fromEntries(pairs) };
+}
+
+function refuse(advice: string): never {
+  throw new InvalidArgumentError(advice);
+}

@@ -1,5 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
+import { leasehold } from '../support/cli.js';
 import { until } from '../support/processes.js';
 
 const statOf = (pid) => {
@@ -28,4 +29,67 @@ export const STUBBORN = `trap '' TERM; sleep 60 & echo pids $! $$ $PPID; wait`;
 export async function pidsPrintedBy(handle) {
   const [child, leader, guard] = (await handle.printed(/pids (\d+) (\d+) (\d+)/)).slice(1).map(Number);
   return { group: [child, leader], guard };
+}
+
+/** A unit file of these `[Service]` lines and `[X-Fleet]` lines. */
+export const unitFile = (service: string[], rules: string[] = []) =>
+  ['[Service]', ...service, '[X-Fleet]', ...rules].join('\n');
+
+/** Starts a real agent. `said(unit)` gives the lines that a unit has printed, and `pids(unit)` its `pid N` lines. */
+export function startAgent(url, id, flags = [], options = {}) {
+  const agent = leasehold(['agent', '--url', url, '--id', id, ...flags], options);
+  const entries = () =>
+    agent.stdout
+      .split('\n')
+      .slice(0, -1)
+      .map((line) => JSON.parse(line));
+  const said = (unit) =>
+    entries()
+      .filter((entry) => entry.stream && entry.unit === unit)
+      .map(({ msg }) => msg);
+  const pids = (unit) =>
+    said(unit)
+      .flatMap((line) => /^pid (\d+)/.exec(line)?.[1] ?? [])
+      .map(Number);
+  return Object.assign(agent, {
+    id,
+    said,
+    pids,
+    joined: () => agent.printed(/joined as machine/),
+    /** The process of a unit's nth start here. */
+    pidOf: (unit, nth = 1) =>
+      until(
+        () => pids(unit)[nth - 1],
+        () => `start ${nth} of ${unit} in\n${agent.stdout}${agent.stderr}`,
+      ),
+  });
+}
+
+/** Prints `pid N`, and sleeps. */
+export const SLEEPER = `ExecStart=sh -c 'echo pid $$$$; exec sleep 120'`;
+
+export function unitsOf(gateway) {
+  const statesOf = async (name) => (await gateway.get(`/v1/unit-states?name=${name}`)).body.items;
+  return {
+    statesOf,
+    async put(name, content, fields = {}) {
+      const { status, body, text } = await gateway.put(`/v1/units/${name}`, { content, ...fields });
+      if (status >= 300) throw new Error(text);
+      return body;
+    },
+    /** Waits until a machine reports `activeState/subState`, and returns that state. */
+    async reaches(name, wanted, machineId = undefined) {
+      let states = [];
+      const matches = (state) =>
+        `${state.activeState}/${state.subState}` === wanted &&
+        state.machineId === (machineId ?? state.machineId);
+      return until(
+        async () => {
+          states = await statesOf(name);
+          return states.find(matches);
+        },
+        () => `${name} to be ${wanted}, not ${JSON.stringify(states)}`,
+      );
+    },
+  };
 }

@@ -46,6 +46,9 @@ export class Guard {
   #process: ChildProcess | undefined;
   #deadline: Deadline = NEVER_GRANTED;
   #lastId = 0;
+  #lapsed = new AbortController();
+  #resumed = deferred<void>();
+  readonly #lapse = new Alarm(() => this.#lapsed.abort());
   /** The guard kills at the same instant. This is for when the guard is the one that is frozen. */
   readonly #expiry = new Alarm(() => {
     for (const task of this.#tasks.values()) if (task.exclusive) task.kill('deadline');
@@ -60,9 +63,14 @@ export class Guard {
     if (!(await this.#cameUp.promise)) throw new Error('the guard process could not be started');
   }
 
-  /** Whether an exclusive job would be started now. */
-  get allowsExclusive(): boolean {
-    return monotonicNow() < this.#deadline.stopAt;
+  /** Fires when exclusive jobs get their polite signal. If the deadline is moved on after that, there is a new one. */
+  get lapsed(): AbortSignal {
+    return this.#lapsed.signal;
+  }
+
+  /** Resolves when exclusive jobs are next allowed after a lapse. */
+  get resumed(): Promise<void> {
+    return this.#resumed.promise;
   }
 
   /** Moves the deadline for a lease that cannot end before `expiresAt`, on the scale of `performance.now()`. */
@@ -96,6 +104,7 @@ export class Guard {
   /** The guard stops whatever still runs, and exits. */
   close(): void {
     this.#expiry.clear();
+    this.#lapse.clear();
     if (this.#process?.connected) this.#process.disconnect();
     this.#process?.unref();
     this.#process = undefined;
@@ -105,6 +114,12 @@ export class Guard {
     this.#deadline = deadline;
     this.#send({ type: 'deadline', deadline });
     this.#expiry.set(deadline.killAt);
+    if (this.lapsed.aborted && monotonicNow() < deadline.stopAt) {
+      this.#lapsed = new AbortController();
+      this.#resumed.resolve();
+      this.#resumed = deferred();
+    }
+    this.#lapse.set(deadline.stopAt);
   }
 
   #start(): void {

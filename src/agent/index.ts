@@ -1,0 +1,131 @@
+import { constants, hostname } from 'node:os';
+import type { Logger } from 'pino';
+import { hasCode, ignoring, isPassing } from '../client/errors.js';
+import type { Leasehold } from '../client/index.js';
+import { Scope } from '../client/signals.js';
+import { backoffMs, pause } from '../client/time.js';
+import { Guard } from './guard/index.js';
+import { MachineLease } from './machine-lease.js';
+import { type Assignment, Units } from './units/index.js';
+
+/** A little more than the time between a gateway's heartbeats. */
+const STREAM_SILENCE_MS = 20_000;
+
+export interface Machine {
+  id: string;
+  ttlMs: number;
+  address?: string;
+  metadata: Record<string, string>;
+  resources: { cpuMillis: number; memoryBytes: number };
+}
+
+/** Keeps one machine in the cluster, and runs the units that are placed on it. */
+export class Agent {
+  readonly #guard = new Guard('capture');
+  readonly #units: Units;
+  #lease: MachineLease | undefined;
+  #session: Scope | undefined;
+  #hasJoined = false;
+  #failures = 0;
+
+  constructor(
+    private readonly client: Leasehold,
+    private readonly machine: Machine,
+    private readonly log: Logger,
+  ) {
+    const host = { hostname: hostname(), machineId: machine.id, signals: constants.signals };
+    this.#units = new Units(client.api, this.#guard, host, log);
+  }
+
+  /** Works until `stop` fires, then stops the units and leaves. It throws only if it is refused from the start. */
+  async run(stop: AbortSignal): Promise<void> {
+    try {
+      await this.#guard.ready();
+      while (!stop.aborted) await this.#holdSession(stop);
+    } finally {
+      // The lease is renewed until the last unit has stopped, so that none starts elsewhere too soon.
+      await this.#units.stopAll();
+      await this.#lease
+        ?.revoke()
+        .catch((error) => this.log.warn(`the lease is left to run out: ${error.message}`));
+      this.#guard.close();
+    }
+  }
+
+  /** Registers and follows the machine's events, until something calls for doing both again. */
+  async #holdSession(stop: AbortSignal): Promise<void> {
+    const session = new Scope(stop);
+    this.#session = session;
+    try {
+      await this.#register(session.signal);
+      await this.#follow(session.signal);
+    } catch (error) {
+      if (session.signal.aborted) return;
+      if (hasCode(error, 'lease_not_found')) return this.#lease?.lose();
+      if (hasCode(error, 'machine_not_found')) this.#guard.expire();
+      else if (!this.#hasJoined && !isPassing(error)) throw error;
+      if (this.#failures === 0) this.log.warn(`${(error as Error).message}; trying again`);
+      await pause(backoffMs(this.#failures++), session.signal);
+    } finally {
+      session.close();
+    }
+  }
+
+  async #register(signal: AbortSignal): Promise<void> {
+    const { api } = this.client;
+    const { id, ttlMs, ...facts } = this.machine;
+    if (!this.#lease || this.#lease.isGone) {
+      const onUpset = () => this.#session?.abort();
+      this.#lease = await MachineLease.grant(
+        { api, guard: this.#guard, log: this.log, ttlMs, onUpset },
+        id,
+        signal,
+      );
+    }
+    const call = { params: { path: { id } }, body: { lease: this.#lease.id, ...facts }, signal };
+    while (!(await api.PUT('/v1/machines/{id}', call).catch(ignoring('machine_exists')))) {
+      await this.#waitForNamesake(signal);
+    }
+    this.#lease.restoreDeadline();
+    this.#hasJoined = true;
+  }
+
+  /**
+   * Another lease has our id: most often that of an agent that was killed here. Its guard stops all of its units
+   * before that lease can end, so waiting for the end is what keeps us from starting a second copy of any.
+   */
+  async #waitForNamesake(signal: AbortSignal): Promise<void> {
+    this.log.warn(`machine ${this.machine.id} is registered by another agent; waiting for its lease to end`);
+    this.#guard.expire();
+    // Nothing is reported as stopped: under this id, those states are now the other agent's.
+    void this.#units.stopAll();
+    try {
+      for await (const _ of this.#events(signal));
+    } catch (error) {
+      if (!hasCode(error, 'machine_not_found')) throw error;
+    }
+    signal.throwIfAborted();
+  }
+
+  async #follow(signal: AbortSignal): Promise<void> {
+    for await (const { event, data } of this.#events(signal)) {
+      if (event === 'assigned') this.#units.assign(data as Assignment);
+      if (event === 'unassigned') this.#units.unassign((data as { unit: string }).unit);
+      if (event !== 'assignments') continue;
+      const set = data as { lease: string; assignments: Assignment[]; stopping: string[] };
+      // While we were away, another agent took our id. These are its units.
+      if (set.lease !== this.#lease?.id) return;
+      this.#failures = 0;
+      this.log.info(
+        { lease: set.lease, units: set.assignments.length },
+        `joined as machine ${this.machine.id}`,
+      );
+      this.#units.reconcile(set.assignments, set.stopping);
+    }
+  }
+
+  #events(signal: AbortSignal) {
+    const path = `/v1/machines/${encodeURIComponent(this.machine.id)}/events`;
+    return this.client.stream(path, { signal, silenceMs: STREAM_SILENCE_MS });
+  }
+}

@@ -1,0 +1,32 @@
+import { readFileSync } from 'node:fs';
+import { availableParallelism, networkInterfaces, totalmem } from 'node:os';
+
+/** The cores that this process may use: fewer than the machine's if its container has a quota. */
+export function cpuMillis(): number {
+  const [quota = Number.NaN, period = Number.NaN] = readOrEmpty('/sys/fs/cgroup/cpu.max')
+    .split(' ')
+    .map(Number);
+  return Math.min(
+    availableParallelism() * 1000,
+    Math.floor((1000 * quota) / period) || Number.POSITIVE_INFINITY,
+  );
+}
+
+export function memoryBytes(): number {
+  return Math.min(totalmem(), process.constrainedMemory() || Number.POSITIVE_INFINITY);
+}
+
+/** The first IPv4 address that other machines might reach. */
+export function primaryAddress(): string | undefined {
+  return Object.values(networkInterfaces())
+    .flat()
+    .find((found) => found?.family === 'IPv4' && !found.internal)?.address;
+}
+
+function readOrEmpty(path: string): string {
+  try {
+    return readFileSync(path, 'utf8');
+  } catch {
+    return '';
+  }
+}

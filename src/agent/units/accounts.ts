@@ -1,0 +1,44 @@
+import { execFile } from 'node:child_process';
+import { readFile } from 'node:fs/promises';
+import { promisify } from 'node:util';
+import { quote } from '../../unitfile/error.js';
+
+const LOOKUP_TIMEOUT_MS = 10_000;
+
+export interface Account {
+  uid: number;
+  gid: number;
+  /** Absent for a number that the system has no record of. */
+  record?: { name: string; home: string; shell: string };
+}
+
+/** By name or number. */
+export async function findUser(user: string): Promise<Account> {
+  const [name, , uid, gid, , home = '/', shell = '/bin/sh'] = await lookUp('passwd', user);
+  if (name) return { uid: Number(uid), gid: Number(gid), record: { name, home, shell } };
+  if (isId(user)) return { uid: Number(user), gid: Number(user) };
+  throw new Error(`User: there is no user ${quote(user)}`);
+}
+
+export async function findGroup(group: string): Promise<number> {
+  const gid = isId(group) ? group : (await lookUp('group', group))[2];
+  if (gid === undefined) throw new Error(`Group: there is no group ${quote(group)}`);
+  return Number(gid);
+}
+
+const isId = (text: string) => /^\d+$/.test(text) && Number(text) < 2 ** 31;
+
+/** The fields of an entry, from the system's file or else from wherever `getent` looks, such as LDAP. */
+async function lookUp(database: 'passwd' | 'group', key: string): Promise<string[]> {
+  const find = (text: string) =>
+    text
+      .split('\n')
+      .map((line) => line.split(':'))
+      .find((fields) => fields[isId(key) ? 2 : 0] === key);
+  const local = find(await readFile(`/etc/${database}`, 'utf8').catch(() => ''));
+  if (local) return local;
+  const { stdout } = await promisify(execFile)('getent', [database, '--', key], {
+    timeout: LOOKUP_TIMEOUT_MS,
+  }).catch(() => ({ stdout: '' }));
+  return find(stdout) ?? [];
+}

@@ -1,0 +1,185 @@
+import type { Logger } from 'pino';
+import { onAbort, Scope } from '../../client/signals.js';
+import { now, pause } from '../../client/time.js';
+import { parseRules } from '../../unitfile/rules.js';
+import { type Host, parseService, type RestartPolicy, type Service } from '../../unitfile/service.js';
+import type { UnitOption } from '../../unitfile/syntax.js';
+import type { Guard } from '../guard/index.js';
+import { UnitOutput } from './output.js';
+import type { Reporter } from './reporter.js';
+import { type Result, Run } from './run.js';
+
+/** After this many short runs in a row, the pause before a restart starts to double. */
+const QUICK_RESTARTS = 5;
+const SHORT_RUN_MS = 10_000;
+const FIRST_BACKOFF_MS = 200;
+const MAX_BACKOFF_MS = 10_000;
+
+const RESTARTS_AFTER: Record<RestartPolicy, Result['kind'][]> = {
+  no: [],
+  always: ['success', 'exit-code', 'signal', 'timeout', 'resources'],
+  'on-success': ['success'],
+  'on-failure': ['exit-code', 'signal', 'timeout', 'resources'],
+  'on-abnormal': ['signal', 'timeout', 'resources'],
+  'on-abort': ['signal'],
+};
+
+export interface Assignment {
+  unit: string;
+  options: UnitOption[];
+  hash: string;
+  desiredState: 'loaded' | 'launched';
+  token: number;
+  finished: boolean;
+  revision: number;
+}
+
+export interface Surroundings {
+  guard: Guard;
+  host: Host;
+  reporter: Reporter;
+  log: Logger;
+}
+
+/** `fulfilled` is final. A duty that `failed` or was `refused` by the gateway may be worth another try. */
+export type Ending = 'fulfilled' | 'failed' | 'refused';
+
+/** Carries out one assignment: one content, one desired state, one token. */
+export class Duty {
+  #warnings: string[] = [];
+
+  constructor(
+    private readonly assignment: Assignment,
+    private readonly around: Surroundings,
+  ) {}
+
+  /** Resolves when there is nothing more to do, or `stop` has fired; either way, with nothing left running. */
+  async perform(stop: AbortSignal): Promise<Ending> {
+    const { unit, options, desiredState, finished } = this.assignment;
+    const { host, log } = this.around;
+    let service: Service;
+    let exclusive: boolean;
+    try {
+      service = parseService(unit, options, host);
+      exclusive = parseRules(unit, options).exclusive;
+    } catch (error) {
+      log.error(`cannot be run: ${(error as Error).message}`);
+      void this.#report('failed', 'failed', { message: (error as Error).message, loadState: 'bad-setting' });
+      return 'failed';
+    }
+    this.#warnings = service.warnings;
+    for (const warning of service.warnings) log.warn(warning);
+    if (desiredState === 'loaded' || finished) {
+      void this.#report('inactive', finished ? 'exited' : 'dead');
+      return 'fulfilled';
+    }
+    while (!stop.aborted) {
+      const ending = await this.#startAndSupervise(service, exclusive, stop);
+      if (ending) return ending;
+    }
+    return 'fulfilled';
+  }
+
+  /** Resolves with nothing if the unit was interrupted: by `stop`, by its lease, or by the guard's death. */
+  async #startAndSupervise(
+    service: Service,
+    exclusive: boolean,
+    stop: AbortSignal,
+  ): Promise<Ending | undefined> {
+    const { guard, log } = this.around;
+    if (exclusive && guard.lapsed.aborted) {
+      const message = "stopped, because the machine's lease could not be renewed and the unit is Exclusive";
+      log.warn(message);
+      // Not `inactive`: if that arrived late, after the next start, it would let a move go ahead.
+      void this.#report('activating', 'waiting', { message });
+      await unlessAborted(guard.resumed, stop);
+      return undefined;
+    }
+    const tenure = new Scope(stop, exclusive ? guard.lapsed : undefined);
+    try {
+      // Once the gateway has this report, no other machine gets the unit until we say that it has stopped.
+      const claim = this.#report('activating', 'start', { launched: false });
+      const accepted = await unlessAborted(claim, tenure.signal);
+      if (accepted === false) return 'refused';
+      return accepted && (await this.#supervise(service, exclusive, tenure.signal));
+    } finally {
+      tenure.close();
+    }
+  }
+
+  /** Runs and restarts the service. This needs no gateway. */
+  async #supervise(service: Service, exclusive: boolean, stop: AbortSignal): Promise<Ending | undefined> {
+    const { log } = this.around;
+    for (let shortRuns = 0; !stop.aborted; ) {
+      const startedAt = now();
+      const output = new UnitOutput(log);
+      const { kind, why } = await this.#run(service, exclusive, output).live(stop);
+      if (kind === 'interrupted') {
+        log.info('stopped');
+        // Whatever interrupted it may do so again at once.
+        await pause(FIRST_BACKOFF_MS, stop);
+        return undefined;
+      }
+      if (kind === 'success' && service.oneshot) {
+        log.info('finished');
+        void this.#report('inactive', 'exited');
+        return 'fulfilled';
+      }
+      log[kind === 'success' ? 'info' : 'error'](why ?? 'ended');
+      const message = [why, kind === 'success' ? '' : output.tail].filter(Boolean).join('\n');
+      if (!RESTARTS_AFTER[service.restart].includes(kind)) {
+        if (kind === 'success') void this.#report('inactive', 'dead', { message });
+        else void this.#report('failed', 'failed', { message });
+        return kind === 'success' ? 'fulfilled' : 'failed';
+      }
+      void this.#report('activating', 'auto-restart', { message });
+      shortRuns = now() - startedAt < SHORT_RUN_MS ? shortRuns + 1 : 0;
+      await pause(Math.max(service.restartMs, backoffAfter(shortRuns)), stop);
+    }
+    return undefined;
+  }
+
+  #run(service: Service, exclusive: boolean, output: UnitOutput): Run {
+    const { unit, token } = this.assignment;
+    const { guard, host, log } = this.around;
+    return new Run({
+      service,
+      guard,
+      output,
+      exclusive,
+      variables: [
+        ['LEASEHOLD_FENCING_TOKEN', `${token}`],
+        ['LEASEHOLD_UNIT', unit],
+        ['LEASEHOLD_MACHINE_ID', host.machineId],
+      ],
+      onProgress: (activeState, subState) => {
+        if (activeState === 'active') log.info('started');
+        void this.#report(activeState, subState);
+      },
+    });
+  }
+
+  #report(
+    activeState: string,
+    subState: string,
+    more: { message?: string; loadState?: string; launched?: boolean } = {},
+  ): Promise<boolean> {
+    const { hash, token, desiredState } = this.assignment;
+    const { message, loadState = 'loaded', launched = desiredState === 'launched' } = more;
+    const state = { hash, token, loadState, activeState, subState, message, warnings: this.#warnings };
+    return this.around.reporter.report(state, launched);
+  }
+}
+
+const backoffAfter = (shortRuns: number) =>
+  shortRuns > QUICK_RESTARTS
+    ? Math.min(FIRST_BACKOFF_MS * 2 ** (shortRuns - QUICK_RESTARTS - 1), MAX_BACKOFF_MS)
+    : 0;
+
+/** The promise's value, or nothing as soon as the signal fires. */
+function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal): Promise<T | undefined> {
+  return new Promise((resolve) => {
+    const unlink = onAbort(signal, () => resolve(undefined));
+    void promise.then(resolve).finally(unlink);
+  });
+}

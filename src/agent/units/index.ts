@@ -1,0 +1,107 @@
+import type { Logger } from 'pino';
+import type { Api } from '../../client/index.js';
+import type { Host } from '../../unitfile/service.js';
+import type { Guard } from '../guard/index.js';
+import { type Assignment, Duty, type Ending, type Surroundings } from './duty.js';
+import { Reporter, Turns } from './reporter.js';
+
+export type { Assignment } from './duty.js';
+
+/** Brings the units of this machine into line with its assignments. Units never wait for each other. */
+export class Units {
+  readonly #slots = new Map<string, Slot>();
+  readonly #turns = new Turns();
+
+  constructor(
+    private readonly api: Api,
+    private readonly guard: Guard,
+    private readonly host: Host,
+    private readonly log: Logger,
+  ) {}
+
+  /** Takes the whole set. `stopping` are units that the gateway still waits to hear have stopped. */
+  reconcile(assignments: Assignment[], stopping: string[] = []): void {
+    const wanted = new Set(assignments.map(({ unit }) => unit));
+    for (const unit of new Set([...this.#slots.keys(), ...stopping]))
+      if (!wanted.has(unit)) this.unassign(unit);
+    for (const assignment of assignments) {
+      this.assign(assignment);
+      this.#slot(assignment.unit).around.reporter.repeat();
+    }
+  }
+
+  assign(assignment: Assignment): void {
+    this.#slot(assignment.unit).assign(assignment);
+  }
+
+  unassign(unit: string): void {
+    const slot = this.#slot(unit);
+    void slot.stop().then(async (isLatest) => {
+      if (!isLatest() || !(await slot.around.reporter.clear())) return;
+      if (isLatest()) this.#slots.delete(unit);
+    });
+  }
+
+  /** Resolves once nothing runs, whether or not the gateway can be told. */
+  async stopAll(): Promise<void> {
+    await Promise.all([...this.#slots.values()].map((slot) => slot.stop()));
+  }
+
+  #slot(unit: string): Slot {
+    const { api, guard, host } = this;
+    let slot = this.#slots.get(unit);
+    if (!slot) {
+      const log = this.log.child({ unit });
+      const reporter = new Reporter(api, this.#turns, { name: unit, machineId: host.machineId }, log);
+      slot = new Slot({ guard, host, log, reporter });
+      this.#slots.set(unit, slot);
+    }
+    return slot;
+  }
+}
+
+/** One unit name on this machine. A duty begins only when the one before it is over, so no two copies run. */
+class Slot {
+  #assignment: Assignment | undefined;
+  #ending: Ending | undefined;
+  #current = new AbortController();
+  #over: Promise<void> = Promise.resolve();
+
+  constructor(readonly around: Surroundings) {}
+
+  assign(next: Assignment): void {
+    const before = this.#assignment;
+    this.#assignment = next;
+    if (before && !this.#needsNewDuty(before, next)) return;
+    const signal = this.#endCurrent();
+    this.#over = this.#over.then(async () => {
+      if (signal.aborted) return;
+      const ending = await new Duty(next, this.around).perform(signal);
+      if (!signal.aborted) this.#ending = ending;
+    });
+  }
+
+  /** Resolves once the unit has stopped, with a test of whether anything has been asked of the slot since. */
+  async stop(): Promise<() => boolean> {
+    this.#assignment = undefined;
+    const signal = this.#endCurrent();
+    await this.#over;
+    return () => !signal.aborted;
+  }
+
+  #needsNewDuty(before: Assignment, next: Assignment): boolean {
+    if (before.token !== next.token || before.hash !== next.hash) return true;
+    if (before.desiredState !== next.desiredState || this.#ending === 'refused') return true;
+    // A stop and a start in quick succession can reach us as one event, with nothing to show but its revision.
+    return (
+      (before.finished && !next.finished) || (this.#ending === 'failed' && before.revision !== next.revision)
+    );
+  }
+
+  #endCurrent(): AbortSignal {
+    this.#current.abort();
+    this.#current = new AbortController();
+    this.#ending = undefined;
+    return this.#current.signal;
+  }
+}

@@ -1,0 +1,67 @@
+import { stripVTControlCharacters } from 'node:util';
+import type { Logger } from 'pino';
+import type { StreamName } from '../guard/index.js';
+
+/** A longer line is logged in pieces. */
+export const MAX_LINE_LENGTH = 4096;
+/** What one unit may add to the log each second. The rest is counted and dropped. */
+export const MAX_LINES_PER_SECOND = 1000;
+const TAIL_LINES = 10;
+const TAIL_LINE_LENGTH = 500;
+
+/** Takes a unit's output to the agent's log, line by line, and remembers how it ended. */
+export class UnitOutput {
+  #tail: string[] = [];
+  #secondEndsAt = 0;
+  #logged = 0;
+  #dropped = 0;
+
+  constructor(private readonly log: Pick<Logger, 'info' | 'warn'>) {}
+
+  /** The last few lines. */
+  get tail(): string {
+    return this.#tail.map((line) => printable(line).slice(0, TAIL_LINE_LENGTH).toWellFormed()).join('\n');
+  }
+
+  /** A reader for one process, so that lines of two processes are never spliced together. */
+  open() {
+    const unfinished = new Map<StreamName, string>();
+    return {
+      write: (stream: StreamName, text: string) => {
+        const lines = ((unfinished.get(stream) ?? '') + text).split(/\r?\n/).flatMap(inPieces);
+        unfinished.set(stream, lines.pop() ?? '');
+        this.#add(stream, lines);
+      },
+      end: () => {
+        for (const [stream, line] of unfinished) if (line !== '') this.#add(stream, [line]);
+        this.#confessDrops();
+      },
+    };
+  }
+
+  #add(stream: StreamName, lines: string[]): void {
+    this.#tail = [...this.#tail, ...lines.slice(-TAIL_LINES)].slice(-TAIL_LINES);
+    if (performance.now() >= this.#secondEndsAt) {
+      this.#confessDrops();
+      this.#secondEndsAt = performance.now() + 1000;
+      this.#logged = 0;
+    }
+    const admitted = lines.slice(0, MAX_LINES_PER_SECOND - this.#logged);
+    for (const line of admitted) this.log.info({ stream }, printable(line));
+    this.#logged += admitted.length;
+    this.#dropped += lines.length - admitted.length;
+  }
+
+  #confessDrops(): void {
+    if (this.#dropped === 0) return;
+    this.log.warn(`dropped ${this.#dropped} lines of output; the limit is ${MAX_LINES_PER_SECOND} a second`);
+    this.#dropped = 0;
+  }
+}
+
+const PIECE = new RegExp(`[^]{1,${MAX_LINE_LENGTH}}`, 'gu');
+
+const inPieces = (line: string) => (line.length > MAX_LINE_LENGTH ? (line.match(PIECE) ?? []) : line);
+
+/** Colours are dropped, and other control characters can do nothing to the terminal that shows the log. */
+const printable = (line: string) => stripVTControlCharacters(line).replace(/[^\P{Cc}\t]/gu, '\uFFFD');

@@ -1,0 +1,140 @@
+import type { Logger } from 'pino';
+import { hasCode, isPassing } from '../../client/errors.js';
+import type { Api } from '../../client/index.js';
+import { backoffMs, pause } from '../../client/time.js';
+
+/** How many units may be talking to the gateway at once. */
+const MAX_CALLS = 16;
+/** A call that got no answer may land late, on top of a newer one. So the newest is sent again after this long. */
+const LATE_CALL_MS = 2000;
+/** The gateway's limits on a state. */
+const MAX_MESSAGE_LENGTH = 8192;
+const MAX_WARNINGS = 64;
+const MAX_WARNING_LENGTH = 512;
+
+export interface UnitState {
+  hash: string;
+  token: number;
+  loadState: string;
+  activeState: string;
+  subState: string;
+  message?: string;
+  warnings?: string[];
+}
+
+interface Report {
+  /** Absent once the machine no longer has the unit. */
+  state?: UnitState;
+  launched: boolean;
+  settle(accepted: boolean): void;
+}
+
+/** Shares a bounded number of turns among the reporters of one machine. */
+export class Turns {
+  readonly #waiting: (() => void)[] = [];
+  #taken = 0;
+
+  async take(work: () => Promise<void>): Promise<void> {
+    if (this.#taken < MAX_CALLS) this.#taken++;
+    else await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    try {
+      await work();
+    } finally {
+      const next = this.#waiting.shift();
+      if (next) next();
+      else this.#taken--;
+    }
+  }
+}
+
+/** Tells the gateway of one unit, one call at a time. Only the latest report counts, so none pile up in an outage. */
+export class Reporter {
+  #latest: Report | undefined;
+  #sent: Report | undefined;
+  #sending = false;
+  /** Whether the gateway has our heartbeat, if we know. */
+  #beating: boolean | undefined;
+
+  constructor(
+    private readonly api: Api,
+    private readonly turns: Turns,
+    private readonly path: { name: string; machineId: string },
+    private readonly log: Logger,
+  ) {}
+
+  /** Resolves with false if the gateway refuses the state, or a later report overtakes it. */
+  report(state: UnitState, launched: boolean): Promise<boolean> {
+    return this.#post(withinLimits(state), launched);
+  }
+
+  /** Says that the unit has stopped and is gone from here, which lets it start elsewhere. */
+  clear(): Promise<boolean> {
+    return this.#post(undefined, false);
+  }
+
+  /** Repeats the latest report, for a store that may have lost it. */
+  repeat(): void {
+    this.#beating = undefined;
+    this.#latest &&= { ...this.#latest };
+    void this.#send();
+  }
+
+  #post(state: UnitState | undefined, launched: boolean): Promise<boolean> {
+    this.#latest?.settle(false);
+    if (state?.token !== this.#latest?.state?.token) this.#beating = undefined;
+    return new Promise((settle) => {
+      this.#latest = { state, launched, settle };
+      void this.#send();
+    });
+  }
+
+  async #send(): Promise<void> {
+    if (this.#sending) return;
+    this.#sending = true;
+    let failures = 0;
+    while (this.#latest && this.#latest !== this.#sent) {
+      const report = this.#latest;
+      try {
+        await this.turns.take(() => this.#deliver(report));
+        report.settle(true);
+      } catch (error) {
+        this.#beating = undefined;
+        if (!hasCode(error, 'fenced', 'unit_not_found', 'machine_not_found', 'lease_not_found')) {
+          if (!isPassing(error))
+            this.log.error(`cannot report the unit's state: ${(error as Error).message}`);
+          await pause(backoffMs(failures++));
+          continue;
+        }
+        report.settle(false);
+      }
+      this.#sent = report;
+    }
+    this.#sending = false;
+    if (failures > 0) setTimeout(() => this.#latest?.state && this.repeat(), LATE_CALL_MS).unref();
+  }
+
+  /** The state goes first: a heartbeat alone would show a launched unit of which nothing can be read. */
+  async #deliver({ state, launched }: Report): Promise<void> {
+    const { api } = this;
+    const params = { path: this.path };
+    if (state) await api.PUT('/v1/units/{name}/states/{machineId}', { params, body: state });
+    else await api.DELETE('/v1/units/{name}/states/{machineId}', { params });
+    if (launched === this.#beating) return;
+    if (launched) await api.PUT('/v1/units/{name}/heartbeats/{machineId}', { params, body: {} });
+    else await api.DELETE('/v1/units/{name}/heartbeats/{machineId}', { params });
+    this.#beating = launched;
+  }
+}
+
+function withinLimits({ message, warnings = [], ...state }: UnitState): UnitState {
+  const cut = (text: string, length: number) => text.slice(0, length).toWellFormed();
+  const shown =
+    warnings.length > MAX_WARNINGS
+      ? [...warnings.slice(0, MAX_WARNINGS - 1), `and ${warnings.length - MAX_WARNINGS + 1} more`]
+      : warnings;
+  return {
+    ...state,
+    message: message ? cut(message, MAX_MESSAGE_LENGTH) : undefined,
+    warnings: shown.length > 0 ? shown.map((warning) => cut(warning, MAX_WARNING_LENGTH)) : undefined,
+  };
+}

@@ -1,0 +1,175 @@
+import { onAbort, Scope } from '../../client/signals.js';
+import { at, now, pause } from '../../client/time.js';
+import type { CommandLine } from '../../unitfile/command.js';
+import type { Variable } from '../../unitfile/environment.js';
+import { quote } from '../../unitfile/error.js';
+import type { Service, Step } from '../../unitfile/service.js';
+import type { Guard, Outcome, Task } from '../guard/index.js';
+import { describeSystemError } from '../system-error.js';
+import { prepareJob } from './job.js';
+import type { UnitOutput } from './output.js';
+
+/** As in systemd, a long-running service that one of these ends has not failed. */
+const CLEAN_SIGNALS = ['SIGHUP', 'SIGINT', 'SIGTERM', 'SIGPIPE'];
+
+/** How a run ended, in systemd's words. `interrupted` is ours: the run was ended from outside. */
+export interface Result {
+  kind: 'success' | 'exit-code' | 'signal' | 'timeout' | 'resources' | 'interrupted';
+  why?: string;
+}
+
+export interface RunSetting {
+  service: Service;
+  guard: Guard;
+  output: UnitOutput;
+  exclusive: boolean;
+  variables: Variable[];
+  onProgress(activeState: string, subState: string): void;
+}
+
+const SUCCESS: Result = { kind: 'success' };
+const INTERRUPTED: Result = { kind: 'interrupted' };
+
+/** One life of a service, from `ExecStartPre` to `ExecStopPost`. */
+export class Run {
+  readonly #service: Service;
+  #main: { task: Task; result: Promise<Result> } | undefined;
+  #mainPid: number | undefined;
+
+  constructor(private readonly setting: RunSetting) {
+    this.#service = setting.service;
+  }
+
+  /** Runs until the service ends or `stop` fires. Nothing of it is left running afterwards. */
+  async live(stop: AbortSignal): Promise<Result> {
+    const { startTimeoutMs, stopTimeoutMs } = this.#service;
+    const start = await within(startTimeoutMs, 'starting', (signal) => this.#start(signal), stop);
+    const results = [start];
+    if (start.kind === 'success') {
+      results.push(await this.#serve(stop));
+      if (stop.aborted) this.setting.onProgress('deactivating', 'stop');
+      results.push(await within(stopTimeoutMs, 'ExecStop', (signal) => this.#runAll('ExecStop', signal)));
+    }
+    this.#main?.task.stop();
+    await this.#main?.task.gone;
+    const soFar: Variable = ['SERVICE_RESULT', worstOf(results).kind.replace('interrupted', 'success')];
+    results.push(
+      await within(stopTimeoutMs, 'ExecStopPost', (signal) => this.#runAll('ExecStopPost', signal, [soFar])),
+    );
+    return worstOf(results);
+  }
+
+  async #start(signal: AbortSignal): Promise<Result> {
+    const { commands, oneshot } = this.#service;
+    const { onProgress } = this.setting;
+    if (commands.ExecStartPre.length > 0) onProgress('activating', 'start-pre');
+    const before = await this.#runAll('ExecStartPre', signal);
+    if (before.kind !== 'success') return before;
+
+    if (oneshot) onProgress('activating', 'start');
+    const main = await (oneshot ? this.#runAll('ExecStart', signal) : this.#startMain(signal));
+    if (main.kind !== 'success') return main;
+
+    if (commands.ExecStartPost.length > 0) onProgress('activating', 'start-post');
+    return this.#runAll('ExecStartPost', signal);
+  }
+
+  async #startMain(signal: AbortSignal): Promise<Result> {
+    const [command] = this.#service.commands.ExecStart;
+    if (!command) return SUCCESS;
+    const task = await this.#launch('ExecStart', command, signal);
+    if ('kind' in task) return task;
+    this.#mainPid = await task.started;
+    const result = task.exited.then((outcome) => {
+      this.#mainPid = undefined;
+      return judge('ExecStart', command, outcome, CLEAN_SIGNALS);
+    });
+    this.#main = { task, result };
+    return this.#mainPid === undefined ? result : SUCCESS;
+  }
+
+  /** The time between having started and having to stop. */
+  async #serve(stop: AbortSignal): Promise<Result> {
+    const waiting = new Scope(stop);
+    const stopped = pause(Number.POSITIVE_INFINITY, waiting.signal).then(() => INTERRUPTED);
+    try {
+      if (this.#mainPid !== undefined) this.setting.onProgress('active', 'running');
+      const result = this.#main ? await Promise.race([this.#main.result, stopped]) : SUCCESS;
+      if (result.kind !== 'success' || !this.#service.remainAfterExit) return result;
+      this.setting.onProgress('active', 'exited');
+      return await stopped;
+    } finally {
+      waiting.close();
+    }
+  }
+
+  /** Runs a step's commands in turn, up to the first that fails. */
+  async #runAll(step: Step, signal: AbortSignal, variables: Variable[] = []): Promise<Result> {
+    for (const command of this.#service.commands[step]) {
+      const task = await this.#launch(step, command, signal, variables);
+      if ('kind' in task) return task;
+      const unlink = onAbort(signal, task.stop);
+      const result = judge(step, command, await task.gone);
+      unlink();
+      if (signal.aborted) return INTERRUPTED;
+      if (result.kind !== 'success') return result;
+    }
+    return SUCCESS;
+  }
+
+  /** Hands a command to the guard, or says why not. */
+  async #launch(
+    step: Step,
+    command: CommandLine,
+    signal: AbortSignal,
+    more: Variable[] = [],
+  ): Promise<Task | Result> {
+    const { guard, output, exclusive, variables } = this.setting;
+    const main: Variable[] = this.#mainPid === undefined ? [] : [['MAINPID', `${this.#mainPid}`]];
+    try {
+      const job = await prepareJob(this.#service, command, [...variables, ...main, ...more]);
+      if (signal.aborted) return INTERRUPTED;
+      const reader = output.open();
+      // What undoes a unit's work is needed most when the lease is gone.
+      const task = guard.run({ ...job, exclusive: exclusive && !step.startsWith('ExecStop') }, reader.write);
+      void task.gone.then(reader.end);
+      return task;
+    } catch (error) {
+      return { kind: 'resources', why: (error as Error).message };
+    }
+  }
+}
+
+/** Gives `work` a signal that fires with `stop`, or when its time is up. */
+async function within(
+  limitMs: number,
+  what: string,
+  work: (signal: AbortSignal) => Promise<Result>,
+  stop?: AbortSignal,
+): Promise<Result> {
+  const scope = new Scope(stop);
+  const cancel = at(now() + limitMs, () => scope.abort());
+  const result = await work(scope.signal);
+  const timedOut = result.kind === 'interrupted' && scope.signal.aborted && !stop?.aborted;
+  cancel();
+  scope.close();
+  return timedOut ? { kind: 'timeout', why: `${what} took longer than ${limitMs / 1000} s` } : result;
+}
+
+function judge(step: Step, command: CommandLine, outcome: Outcome, cleanSignals: string[] = []): Result {
+  const { code, signal, error, cutShort } = outcome;
+  if (cutShort) return INTERRUPTED;
+  const subject = `${step}: ${quote(command.program)}`;
+  const verdict = (kind: Result['kind'], what: string): Result => ({
+    kind: command.ignoresFailure ? 'success' : kind,
+    why: `${subject} ${what}`,
+  });
+  if (error) return verdict('exit-code', `could not be run: ${describeSystemError(error)}`);
+  if (signal) return verdict(cleanSignals.includes(signal) ? 'success' : 'signal', `was killed by ${signal}`);
+  return verdict(code === 0 ? 'success' : 'exit-code', `exited with code ${code}`);
+}
+
+/** The first thing that went wrong, or else what there is to say of a clean end. */
+function worstOf(results: Result[]): Result {
+  return results.find(({ kind }) => kind !== 'success') ?? results.findLast(({ why }) => why) ?? SUCCESS;
+}

@@ -1,0 +1,48 @@
+import { quote, UnitFileError } from './error.js';
+import { splitWords } from './words.js';
+
+/** One command of an `Exec…=` line, with specifiers filled in. Variables wait until it runs. */
+export interface CommandLine {
+  program: string;
+  /** `@`: the name that the program sees as its own. */
+  argv0?: string;
+  args: string[];
+  /** `-` */
+  ignoresFailure: boolean;
+  /** Turned off by `:`. */
+  expandsVariables: boolean;
+  /** `+` or `!`: `User=` and `Group=` do not apply. */
+  privileged: boolean;
+}
+
+/** The commands of one line, between which stands a lone `;`. `fill` fills in the specifiers of a word. */
+export function parseCommands(line: string, fill: (word: string) => string): CommandLine[] {
+  const commands: string[][] = [[]];
+  for (const { text, written } of splitWords(line)) {
+    if (written === ';') commands.push([]);
+    else commands.at(-1)?.push(written === '\\;' ? ';' : text);
+  }
+  return commands.filter((words) => words.length > 0).map((words) => toCommand(words, fill));
+}
+
+function toCommand([first = '', ...rest]: string[], fill: (word: string) => string): CommandLine {
+  const [prefixes = ''] = /^[-@:+!]*/.exec(first) ?? [];
+  const program = fill(first.slice(prefixes.length));
+  const args = rest.map((word) => fill(word));
+  if (program === '') throw new UnitFileError(`${quote(first)} names no program`);
+  if (program.startsWith('$')) throw new UnitFileError(`the program cannot be a variable: ${quote(program)}`);
+  if (program.includes('/') && !program.startsWith('/')) {
+    throw new UnitFileError(`the program must be an absolute path or a plain name, not ${quote(program)}`);
+  }
+  const renamed = prefixes.includes('@');
+  if (renamed && args.length === 0) throw new UnitFileError('with @, a name must follow the program');
+  return {
+    program,
+    argv0: renamed ? args.shift() : undefined,
+    args,
+    ignoresFailure: prefixes.includes('-'),
+    expandsVariables: !prefixes.includes(':'),
+    // `!!` asks for privileges only on systems that are too old to matter.
+    privileged: /[+!]/.test(prefixes.replace('!!', '')),
+  };
+}

@@ -1,0 +1,28 @@
+const MS_OF_UNIT = new Map(
+  (
+    [
+      [0.001, 'us usec'],
+      [1, 'ms msec'],
+      [1000, 's sec second seconds'],
+      [60_000, 'm min minute minutes'],
+      [3_600_000, 'h hr hour hours'],
+      [86_400_000, 'd day days'],
+      [604_800_000, 'w week weeks'],
+    ] as const
+  ).flatMap(([ms, names]) => names.split(' ').map((name) => [name, ms] as const)),
+);
+const PART = /(\d+(?:\.\d+)?|\.\d+)\s*([a-z]*)\s*/gy;
+
+/** systemd's `90`, `500ms`, `1min 30s` or `infinity`, in milliseconds. */
+export function parseTimeSpan(text: string): number | undefined {
+  if (text === 'infinity') return Number.POSITIVE_INFINITY;
+  let total = 0;
+  let length = 0;
+  for (const [part, amount, unit] of text.matchAll(PART)) {
+    const ms = MS_OF_UNIT.get(unit || 's');
+    if (ms === undefined) return undefined;
+    total += Number(amount) * ms;
+    length += part.length;
+  }
+  return length > 0 && length === text.length ? total : undefined;
+}
