@@ -1,6 +1,5 @@
 import { hostname } from 'node:os';
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import type { Logger } from 'pino';
 import { parseCpu, parseMemory } from '../unitfile/quantity.js';
 import { connect, withConnection } from './connection.js';
 import { ttlOption } from './lock.js';
@@ -57,12 +56,13 @@ async function runAgent(flags: Flags, command: Command): Promise<void> {
   for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) {
     process.on(signal, () => (stop.signal.aborted ? process.exit(1) : stop.abort()));
   }
-  const [{ Agent }, real, client, log] = await Promise.all([
+  const [{ Agent }, real, { openLog }, client] = await Promise.all([
     import('../agent/index.js'),
     import('../agent/resources.js'),
+    import('../agent/log.js'),
     connect(command),
-    createLog(flags.logLevel),
   ]);
+  const { log, flush } = await openLog(flags.logLevel);
   const machine = {
     id: flags.id ?? hostname(),
     ttlMs: flags.ttl,
@@ -72,18 +72,8 @@ async function runAgent(flags: Flags, command: Command): Promise<void> {
   };
   await new Agent(client, machine, log).run(stop.signal);
   log.info('left the cluster');
+  await flush();
   process.exit(0);
-}
-
-async function createLog(level: string): Promise<Logger> {
-  const { pino, destination } = await import('pino');
-  if (!process.stdout.isTTY) return pino({ level }, destination({ sync: true }));
-  const { default: pretty } = await import('pino-pretty');
-  const messageFormat = '{if unit}{unit}: {end}{msg}';
-  return pino(
-    { level, base: null },
-    pretty({ sync: true, singleLine: true, messageFormat, ignore: 'unit,stream' }),
-  );
 }
 
 function addMetadata(text: string, earlier: Record<string, string> = {}): Record<string, string> {

@@ -167,6 +167,16 @@ describe.concurrent('agents', () => {
     expect(isRunning(second)).toBe(false);
   });
 
+  it('keep working while nobody reads their log', async ({ expect, agent, put, reaches }) => {
+    const unread = agent('m1', { ttl: '5m' });
+    await unread.joined();
+    unread.child.stdout.pause();
+    await put('loud.service', unitFile(['Type=oneshot', 'ExecStart=seq -f %%02000g 900']));
+    await reaches('loud.service', 'inactive/exited');
+    unread.child.stdout.resume();
+    await expect.poll(() => unread.said('loud.service').length).toBe(900);
+  });
+
   it('exit with one line when refused, but wait for a gateway that is down', async ({
     expect,
     gateway,

@@ -77,6 +77,21 @@ describe.concurrent('leasehold lock', () => {
     expect(await survivorsAtHandOver(gateway, 'both', group)).toEqual([]);
   });
 
+  it('stops the group itself when its guard is frozen', async ({ expect }) => {
+    const proxy = await startProxy(Number(new URL(gateway.url).port));
+    const script = `trap 'echo relayed' WINCH; ${STUBBORN}; wait`;
+    const run = lock(`http://127.0.0.1:${proxy.port}`, 'numb --ttl 3s', script);
+    const { group, guard } = await pidsPrintedBy(run);
+    run.signal('SIGWINCH');
+    await run.printed(/relayed/);
+    process.kill(guard, 'SIGSTOP');
+    proxy.stall();
+    const survivors = await survivorsAtHandOver(gateway, 'numb', group);
+    process.kill(guard, 'SIGCONT');
+    await proxy.stop();
+    expect([survivors, await run.exited]).toEqual([[], 76]);
+  });
+
   it('signals politely first when it is cut off, and outlasts its TTL until then', async ({ expect }) => {
     const proxy = await startProxy(Number(new URL(gateway.url).port));
     const script = `trap 'echo polite' TERM; sleep 3.2; echo pids $$ $$ $PPID; while :; do sleep 60 & wait; done`;

@@ -1,5 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
+import { createInterface } from 'node:readline';
 import { leasehold } from '../support/cli.js';
 import { until } from '../support/processes.js';
 
@@ -38,15 +39,17 @@ export const unitFile = (service: string[], rules: string[] = []) =>
 /** Starts a real agent. `said(unit)` gives the lines that a unit has printed, and `pids(unit)` its `pid N` lines. */
 export function startAgent(url, id, flags = [], options = {}) {
   const agent = leasehold(['agent', '--url', url, '--id', id, ...flags], options);
-  const entries = () =>
-    agent.stdout
-      .split('\n')
-      .slice(0, -1)
-      .map((line) => JSON.parse(line));
-  const said = (unit) =>
-    entries()
-      .filter((entry) => entry.stream && entry.unit === unit)
-      .map(({ msg }) => msg);
+  const output = new Map();
+  createInterface(agent.child.stdout).on('line', (line) => {
+    // A killed agent may leave half a line.
+    const { unit, stream, msg } = line.endsWith('}') ? JSON.parse(line) : {};
+    if (stream)
+      output
+        .set(unit, output.get(unit) ?? [])
+        .get(unit)
+        .push(msg);
+  });
+  const said = (unit) => output.get(unit) ?? [];
   const pids = (unit) =>
     said(unit)
       .flatMap((line) => /^pid (\d+)/.exec(line)?.[1] ?? [])
@@ -60,7 +63,7 @@ export function startAgent(url, id, flags = [], options = {}) {
     pidOf: (unit, nth = 1) =>
       until(
         () => pids(unit)[nth - 1],
-        () => `start ${nth} of ${unit} in\n${agent.stdout}${agent.stderr}`,
+        () => `start ${nth} of ${unit} in\n${agent.stdout.slice(-4000)}${agent.stderr}`,
       ),
   });
 }

@@ -185,10 +185,10 @@ onBothStores('an agent', (gateway) => {
 
     it('bounds what a flood of output adds to the log and the state', async ({ expect }) => {
       const name = 'flood.service';
-      await put(name, unitFile([`ExecStart=sh -c 'seq 200000; printf %%0100000d 0; exit 1'`]));
+      await put(name, unitFile([`ExecStart=sh -c 'seq 50000; printf %%0100000d 0; exit 1'`]));
       expect((await reaches(name, 'failed/failed')).message.length).toBeLessThan(6000);
       await until(() => /dropped \d+ lines/.test(agent.stdout));
-      expect(agent.said(name).length).toBeLessThan(30_000);
+      expect(agent.said(name).length).toBeLessThan(25_000);
     });
   });
 });

@@ -13,7 +13,7 @@ import {
 } from './protocol.js';
 
 /** How long output is awaited once a group is gone. A process that left the group may hold the pipe for ever. */
-const LAST_OUTPUT_MS = 250;
+const LAST_OUTPUT_MS = 1000;
 
 /** One job's process group, as the guard sees it. */
 export class Group {

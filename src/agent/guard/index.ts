@@ -51,7 +51,11 @@ export class Guard {
   readonly #lapse = new Alarm(() => this.#lapsed.abort());
   /** The guard kills at the same instant. This is for when the guard is the one that is frozen. */
   readonly #expiry = new Alarm(() => {
-    for (const task of this.#tasks.values()) if (task.exclusive) task.kill('deadline');
+    const overdue = [...this.#tasks].filter(([, task]) => task.exclusive);
+    // After a long freeze, a group may be gone and its number reused. The reports that say so are read first.
+    setImmediate(() => {
+      for (const [id] of overdue) this.#tasks.get(id)?.kill('deadline');
+    });
   });
 
   constructor(private readonly stdio: StdioMode) {

@@ -1,0 +1,228 @@
+import { constants } from 'node:os';
+import fc from 'fast-check';
+import { describe, expect, it } from 'vitest';
+import { parseCommands } from '../../src/unitfile/command.js';
+import { expandVariables, parseEnvironmentFile } from '../../src/unitfile/environment.js';
+import { UnitFileError } from '../../src/unitfile/error.js';
+import { parseService } from '../../src/unitfile/service.js';
+import { parseUnitFile } from '../../src/unitfile/syntax.js';
+import { parseTimeSpan } from '../../src/unitfile/time-span.js';
+import { splitWords } from '../../src/unitfile/words.js';
+
+const { raw } = String;
+const host = { hostname: 'node-1.example', machineId: 'm1', signals: constants.signals };
+const words = (line) => splitWords(line).map(({ text }) => text);
+const commands = (line) => parseCommands(line, (word) => word);
+const service = (text, name = 'a.service') => parseService(name, parseUnitFile(`[Service]\n${text}`), host);
+
+describe('words', () => {
+  it.each([
+    [' a \t b ', ['a', 'b']],
+    [`a"b c"'d "e'f "" ''`, ['ab cd "ef', '', '']],
+    [raw`\t\s\\\"\' '\n'`, ['\t \\"\'', '\n']],
+    ['\\x41\\101\\u00e9\\U0001F600\\xc3\\xa9', ['AAé😀é']],
+    ['\\q \\x0 \\x00 \\000 \\ud800 a\\ b c\\', ['\\q', '\\x0', '\\x00', '\\000', '\\ud800', 'a\\ b', 'c\\']],
+    ['a|b >c * # d', ['a|b', '>c', '*', '#', 'd']],
+  ])('splits %s', (line, expected) => expect(words(line)).toEqual(expected));
+});
+
+describe('command lines', () => {
+  it('part at a lone semicolon only', () => {
+    expect(commands(raw`a 1; ";" \; ; b ;`)).toMatchObject([
+      { program: 'a', args: ['1;', ';', ';'] },
+      { program: 'b', args: [] },
+    ]);
+  });
+
+  it('take prefixes in any order', () => {
+    expect(commands(':+-@/bin/sh name -c ; !a ; !!b')).toMatchObject([
+      {
+        program: '/bin/sh',
+        argv0: 'name',
+        args: ['-c'],
+        ignoresFailure: true,
+        expandsVariables: false,
+        privileged: true,
+      },
+      { program: 'a', ignoresFailure: false, expandsVariables: true, privileged: true },
+      { program: 'b', privileged: false },
+    ]);
+  });
+
+  it('expand variables once, and split only whole words', () => {
+    const environment = new Map([['A', `1 'two 2' $A`]]);
+    const written = ['$A', `<\${A}>`, 'x$A', '$$A', '$UNSET', `\${UNSET}`, `\${A:-x}`, '$1', '$constructor'];
+    expect(expandVariables(written, environment)).toEqual([
+      '1',
+      'two 2',
+      '$A',
+      `<1 'two 2' $A>`,
+      'x$A',
+      '$A',
+      '',
+      `\${A:-x}`,
+      '$1',
+    ]);
+  });
+});
+
+it('reads environment files', () => {
+  const lines = [
+    '\uFEFFA=1\r',
+    '# B=no',
+    '; C=no',
+    'junk',
+    ' D = two words  ',
+    `E='$x\n"y"'`,
+    raw`F="a\"\n" b`,
+    'G=a\\\nb\\ ',
+    "H=it's",
+    'I=',
+    '1J=no',
+  ];
+  expect(Object.fromEntries(parseEnvironmentFile(lines.join('\n')))).toEqual({
+    A: '1',
+    D: 'two words',
+    E: '$x\n"y"',
+    F: 'a"\\nb',
+    G: 'ab ',
+    H: "it's",
+    I: '',
+  });
+});
+
+it('reads time spans', () => {
+  expect(
+    ['5', '1.5', '250ms', '1min 30s', '2 h', 'infinity', '', '5 parsecs', '-1'].map(parseTimeSpan),
+  ).toEqual([5000, 1500, 250, 90_000, 7_200_000, Infinity, undefined, undefined, undefined]);
+});
+
+describe('services', () => {
+  it('have the defaults of systemd', () => {
+    expect(service('ExecStart=a')).toMatchObject({
+      restart: 'no',
+      restartMs: 100,
+      killSignal: 'SIGTERM',
+      startTimeoutMs: 90_000,
+      stopTimeoutMs: 90_000,
+      warnings: [],
+    });
+    expect(service('Type=oneshot\nExecStart=a\nTimeoutStopSec=0\nKillSignal=2')).toMatchObject({
+      startTimeoutMs: Infinity,
+      stopTimeoutMs: Infinity,
+      killSignal: 'SIGINT',
+    });
+  });
+
+  it('let the last value win, and an empty one reset', () => {
+    const read = service(
+      'ExecStart=a\nExecStart=\nExecStart=b \\\n # note \\\n c\nUser=x\nUser=\nRestart=bogus\nRestart=always',
+    );
+    expect(read.commands.ExecStart).toMatchObject([{ program: 'b', args: ['c'] }]);
+    expect([read.user, read.restart]).toEqual([undefined, 'always']);
+  });
+
+  it('fill in specifiers after splitting, and only once', () => {
+    const read = service('ExecStart=a %n %p %i %I %f %H %l %m %%i', raw`web@x\x20y-z.service`);
+    expect(read.commands.ExecStart[0].args).toEqual([
+      raw`web@x\x20y-z.service`,
+      'web',
+      raw`x\x20y-z`,
+      'x y/z',
+      '/x y/z',
+      'node-1.example',
+      'node-1',
+      'm1',
+      '%i',
+    ]);
+  });
+
+  it('warn of all that is not honoured', () => {
+    const text =
+      'Type=notify\nExecStart=date +%s\nEnvironment=A=$B stray\nNice=5\nconstructor=1\nX-Mine=1\n[Unit]\nDescription=d\nAfter=b.service\n[X-Fleet]\nGlobal=true';
+    expect(service(text)).toMatchObject({
+      environment: [['A', '$B']],
+      warnings: ['Nice', 'constructor', 'After', 'notify', '%s', 'stray'].map((part) =>
+        expect.stringContaining(part),
+      ),
+    });
+  });
+
+  it.each([
+    ['User=a', 'ExecStart is missing'],
+    ['ExecStart=a ; b', 'need Type=oneshot'],
+    ['ExecStart=$A', 'ExecStart: the program cannot be a variable'],
+    ['ExecStart=./a', 'absolute path'],
+    ['ExecStop=-', 'ExecStop: "-" names no program'],
+    ['ExecStart=@a', 'a name must follow'],
+    ['Type=forking', 'foreground'],
+    ['Restart=sometimes', 'Restart: expected no, always'],
+    ['RestartSec=soon', 'RestartSec: expected a time'],
+    ['KillSignal=SIGNOPE', 'KillSignal: expected a signal'],
+    ['WorkingDirectory=here', 'WorkingDirectory: expected an absolute path'],
+  ])('refuse %s', (text, message) => expect(() => service(text)).toThrow(message));
+});
+
+describe('fuzzing', () => {
+  const settings = { seed: 7420, numRuns: 1000 };
+  const pieces = [...` \t\n"'\\;$%{}-@:+!=/#aiuxU017é😀`, '\\x', '\\u00', ' ; '];
+  const text = fc.string({ unit: fc.constantFrom(...pieces), maxLength: 16 });
+  const escaped = (word, special) => word.replace(special, '\\$&');
+  const spellings = [
+    (word) => `"${escaped(word, /["\\]/g).replaceAll('\n', '\\n')}"`,
+    (word) => `'${escaped(word, /['\\]/g).replaceAll('\n', '\\012')}'`,
+    (word) =>
+      `""${[...Buffer.from(word)].map((byte) => `\\x${byte.toString(16).padStart(2, '0')}`).join('')}`,
+  ];
+
+  it('brings any arguments through a unit file unchanged, however they are quoted', () => {
+    const property = fc.property(
+      fc.array(fc.tuple(text, fc.constantFrom(...spellings)), { maxLength: 4 }),
+      (args) => {
+        const line = args.map(([word, spell]) => spell(word.replace(/[$%]/g, '$&$&'))).join(' ');
+        const [command] = service(`ExecStart=a ${line}`).commands.ExecStart;
+        expect(expandVariables(command.args, new Map([['a', 'wrong']]))).toEqual(args.map(([word]) => word));
+      },
+    );
+    fc.assert(property, settings);
+  });
+
+  it('brings any values through an environment file unchanged', () => {
+    const property = fc.property(text, text, (a, b) => {
+      const file = `A="${escaped(a, /["\\$]/g)}"\nB=${escaped(b.replaceAll('\n', ''), /[\s"'\\]/g)}\n`;
+      expect(Object.fromEntries(parseEnvironmentFile(file))).toEqual({ A: a, B: b.replaceAll('\n', '') });
+    });
+    fc.assert(property, settings);
+  });
+
+  it('reads any setting into something that can be run, or refuses it by name', () => {
+    const names = fc.constantFrom(
+      'ExecStop',
+      'Environment',
+      'EnvironmentFile',
+      'RestartSec',
+      'KillSignal',
+      'Type',
+    );
+    const property = fc.property(names, text, (name, value) => {
+      const options = [
+        { section: 'Service', name: 'ExecStart', value: 'a' },
+        { section: 'Service', name, value },
+      ];
+      let read: ReturnType<typeof parseService>;
+      try {
+        read = parseService('a@b.service', options, host);
+      } catch (error) {
+        expect(error).toBeInstanceOf(UnitFileError);
+        expect(error.message).toContain(`[Service] ${name}: `);
+        return;
+      }
+      const texts = [
+        ...read.environment.flat(),
+        ...read.commands.ExecStop.flatMap(({ program, args }) => [program, ...args]),
+      ];
+      expect(texts.filter((one) => one.includes('\0') || !one.isWellFormed())).toEqual([]);
+    });
+    fc.assert(property, settings);
+  });
+});
