@@ -33,7 +33,7 @@ export class Feed extends Observable {
       type,
       subject,
       time,
-      note: noteOn(data),
+      note: noteOn(type, data),
       detail: clip(detail),
     });
     if (this.#entries.length >= 2 * MAX_FEED_EVENTS) this.#entries = this.#entries.slice(-MAX_FEED_EVENTS);
@@ -76,9 +76,10 @@ const clip = (text: string) =>
 
 const shorten = (_key: string, value: unknown) => (typeof value === 'string' ? clip(value) : value);
 
-function noteOn(data: unknown): string {
+function noteOn(type: string, data: unknown): string {
   const fields: Record<string, unknown> = Object(data);
-  return [fields.holder, fields.machineId, fields.activeState, fields.cause]
+  const cause = type.endsWith(`.${fields.cause}`) ? undefined : fields.cause;
+  return [fields.holder, fields.machineId, fields.activeState, cause]
     .filter((value) => typeof value === 'string' && value !== '')
     .join(' · ');
 }

@@ -23,7 +23,8 @@ export function Dialog({ title, wide, children }: DialogProps) {
       ref={dialog}
       class={wide ? 'wide' : undefined}
       aria-labelledby={titleId}
-      onClose={() => showDialog(undefined)}
+      // The event comes late, and by then another dialog may have taken this one's place.
+      onClose={(event) => event.currentTarget.isConnected && showDialog(undefined)}
     >
       <h2 id={titleId} class="clamp">
         {title}

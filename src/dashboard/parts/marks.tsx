@@ -8,7 +8,7 @@ export const Badge = ({ tone, children }: { tone: Tone; children: ComponentChild
   <span class={`badge ${tone}`}>{children}</span>
 );
 
-export const Nothing = () => <span class="faint">–</span>;
+export const Nothing = () => <span class="faint nothing">–</span>;
 
 /** A name, and a quieter line under it. */
 export const Titled = ({ title, note }: { title: ComponentChildren; note?: ComponentChildren }) => (

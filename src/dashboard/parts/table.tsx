@@ -3,8 +3,8 @@ import type { ComponentChildren } from 'preact';
 export interface Column<T> {
   title: string;
   cell: (item: T) => ComponentChildren;
-  /** `actions` has a heading only for screen readers; `narrow` and `gauge` set a width. */
-  kind?: 'actions' | 'narrow' | 'gauge';
+  /** `actions` has a heading only for screen readers; the others set a width. */
+  kind?: 'actions' | 'narrow' | 'medium' | 'wide';
 }
 
 interface TableProps<T> {

@@ -38,7 +38,7 @@ export const EventType = ({ entry }: { entry: FeedEntry }) => (
 
 const columns: Column<FeedEntry>[] = [
   { title: 'Time', kind: 'narrow', cell: (entry) => <EventTime entry={entry} /> },
-  { title: 'Event', kind: 'gauge', cell: (entry) => <EventType entry={entry} /> },
+  { title: 'Event', kind: 'medium', cell: (entry) => <EventType entry={entry} /> },
   {
     title: 'Subject',
     cell: (entry) => (

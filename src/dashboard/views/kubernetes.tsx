@@ -22,7 +22,7 @@ const columns: Column<LeaseRecord>[] = [
   { title: 'Record', cell: ({ metadata }) => <Titled title={metadata.name} note={metadata.namespace} /> },
   { title: 'Holder', cell: ({ spec }) => <div class="clamp">{spec?.holderIdentity || <Nothing />}</div> },
   { title: 'Transitions', kind: 'narrow', cell: ({ spec }) => count(spec?.leaseTransitions ?? 0) },
-  { title: 'Time left', kind: 'gauge', cell: (record) => <TimeLeft record={record} /> },
+  { title: 'Time left', kind: 'medium', cell: (record) => <TimeLeft record={record} /> },
   { title: 'State', kind: 'narrow', cell: (record) => <State record={record} /> },
 ];
 

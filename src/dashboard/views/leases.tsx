@@ -37,7 +37,7 @@ const columns: Column<Lease>[] = [
       <Chips texts={pairs(labels)} hrefOf={(query) => hrefOf({ view: 'leases', query })} />
     ),
   },
-  { title: 'Time left', kind: 'gauge', cell: (lease) => <TimeLeft lease={lease} /> },
+  { title: 'Time left', kind: 'medium', cell: (lease) => <TimeLeft lease={lease} /> },
   {
     title: 'Actions',
     kind: 'actions',

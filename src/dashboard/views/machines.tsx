@@ -33,9 +33,9 @@ const columns: Column<Machine>[] = [
     ),
   },
   { title: 'Mode', kind: 'narrow', cell: (machine) => <Mode machine={machine} /> },
-  { title: 'Units', cell: (machine) => <UnitChips machine={machine} /> },
-  { title: 'CPU', kind: 'gauge', cell: (machine) => <Cpu machine={machine} /> },
-  { title: 'Memory', kind: 'gauge', cell: (machine) => <Memory machine={machine} /> },
+  { title: 'Units', kind: 'wide', cell: (machine) => <UnitChips machine={machine} /> },
+  { title: 'CPU', kind: 'medium', cell: (machine) => <Cpu machine={machine} /> },
+  { title: 'Memory', kind: 'medium', cell: (machine) => <Memory machine={machine} /> },
   { title: 'Actions', kind: 'actions', cell: (machine) => <DrainOrActivate machine={machine} /> },
 ];
 
@@ -79,7 +79,7 @@ function Reserved({ used, total, format, unit = '' }: ReservedProps) {
 }
 
 const DrainOrActivate = ({ machine }: { machine: Machine }) => (
-  <div class="stack tight">
+  <div class="buttons">
     {machine.mode !== 'draining' && (
       <ActionButton needs="admin" verb="Drain" subject={machine.id} dialog={<Drain machine={machine} />} />
     )}

@@ -48,7 +48,7 @@ const columns: Column<Unit>[] = [
     ),
   },
   { title: 'State', kind: 'narrow', cell: (unit) => <StateBadge unit={unit} /> },
-  { title: 'Where', cell: (unit) => <Where unit={unit} /> },
+  { title: 'Where', kind: 'wide', cell: (unit) => <Where unit={unit} /> },
   {
     title: 'Actions',
     kind: 'actions',
@@ -78,7 +78,9 @@ function Where({ unit }: { unit: Unit }) {
 export function WhyPending({ name }: { name: string }) {
   const reasons = useObserved(usePage().session.lists.reasons);
   useLayoutEffect(() => reasons.follow(name), [reasons, name]);
-  return <>{reasons.of(name) ?? '…'}</>;
+  const summary = reasons.of(name) ?? '…';
+  // The row already gives the name and the state.
+  return <span title={summary}>{summary.replace(`${name} is not placed: `, '')}</span>;
 }
 
 const StartOrStop = ({ unit: { name, desiredState } }: { unit: Unit }) =>
@@ -93,10 +95,15 @@ export function useUnits(): Source<Unit> {
   const units = useObserved(lists.units);
   const placements = useObserved(lists.placements);
   const loaded = units.loaded && placements.loaded;
-  const items = useMemo(
-    () => (loaded ? joinUnits(units.items, placements.items) : []),
-    [loaded, units.items, placements.items],
-  );
+  const items = useMemo(() => {
+    if (!loaded) return [];
+    const all = joinUnits(units.items, placements.items);
+    // Both lists go by unit. Past the last placement read, a unit's state would be a guess.
+    const last = placements.truncated
+      ? all.findIndex(({ name }) => name === placements.items.at(-1)?.unit)
+      : -1;
+    return last < 0 ? all : all.slice(0, last);
+  }, [loaded, units.items, placements.items]);
   return {
     items,
     loaded,

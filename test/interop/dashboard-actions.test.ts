@@ -1,0 +1,177 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { addMachine, gatewayForPage, useDashboard } from '../dashboard/page.js';
+import { httpClient } from '../support/http.js';
+import { scratchFolder } from '../support/processes.js';
+import { storeKinds } from '../support/stores.js';
+
+const SLEEPER = '[Service]\nExecStart=/bin/sleep 60\n';
+const ROLES = ['read', 'write', 'agent', 'admin'];
+
+const open = useDashboard();
+const tokenOf = (role) => `${role}-token-for-this-test`;
+
+/** A gateway with a token for each role; the test's own calls use the admin's. */
+async function guardedGateway(kind) {
+  const tokensFile = join(scratchFolder(), 'tokens');
+  const allow = (roles) =>
+    writeFileSync(tokensFile, roles.map((role) => `${role} ${tokenOf(role)}\n`).join(''));
+  allow(ROLES);
+  const gateway = await gatewayForPage(kind, { tokensFile });
+  return { ...gateway, ...httpClient(gateway.url, { authorization: `Bearer ${tokenOf('admin')}` }), allow };
+}
+
+async function signIn(page, token) {
+  await page.getByLabel('Token').fill(token);
+  await page.keyboard.press('Enter');
+}
+
+describe.each(storeKinds)('dashboard actions (%s)', (kind) => {
+  test('a lease is found and revoked by keyboard alone, and only once that is confirmed', async () => {
+    const gateway = await gatewayForPage(kind);
+    const kept = await gateway.grant(600_000, { holder: 'kept' });
+    const id = await gateway.grant(600_000, { holder: 'doomed' });
+    const { page, rows, dialog, sees, status } = await open(gateway);
+    const press = async (...keys) => {
+      for (const key of keys) await page.keyboard.press(key);
+    };
+    const focused = () =>
+      page.evaluate('document.activeElement.ariaLabel ?? document.activeElement.textContent');
+    await expect.poll(status).toMatch('Healthy');
+
+    await press('Tab', 'Tab', 'Tab', 'Enter');
+    await expect.poll(rows).toHaveLength(2);
+    await expect.poll(() => page.evaluate('document.activeElement.tagName')).toBe('H1');
+    await press('/');
+    await page.keyboard.type('doom');
+    await expect.poll(rows).toHaveLength(1);
+    await press('Tab', 'Tab', 'Enter');
+    await page.getByRole('dialog', { name: `Revoke lease ${id}?` }).waitFor();
+    expect(await focused()).toBe('Cancel');
+    for (const key of ['Enter', 'Escape']) {
+      await press(key);
+      await dialog.waitFor({ state: 'detached' });
+      expect(await focused()).toBe(`Revoke lease ${id}`);
+      expect((await gateway.get(`/v1/leases/${id}`)).status).toBe(200);
+      await press('Enter');
+      await dialog.waitFor();
+    }
+
+    await press('Tab', 'Enter');
+    await sees(`Revoked lease ${id}`);
+    await sees('No lease matches');
+    expect((await gateway.get('/v1/leases')).body.items.map((lease) => lease.id)).toEqual([kept]);
+  });
+
+  test('an action that fails says why, in its dialog', async () => {
+    const gateway = await gatewayForPage(kind);
+    const id = await gateway.grant(600_000);
+    const { button, dialog, rows } = await open(gateway, 'leases');
+    await button(`Revoke lease ${id}`).click();
+    await gateway.delete(`/v1/leases/${id}`);
+    await expect.poll(rows).toEqual([]);
+    await button('Revoke').click();
+    const { detail } = (await gateway.delete(`/v1/leases/${id}`)).body;
+    expect(await dialog.getByRole('alert').innerText()).toBe(detail);
+  });
+
+  test('an admin submits, stops and starts a unit, and drains its machine', async () => {
+    const gateway = await guardedGateway(kind);
+    await addMachine(gateway, 'm1');
+    const { page, button, dialog, rows, goTo } = await open(gateway, 'units');
+    await signIn(page, tokenOf('admin'));
+    const unit = async () => (await gateway.get('/v1/units/web.service')).body;
+    const confirm = async (verb) => {
+      await dialog.getByRole('button', { name: verb }).click();
+      await dialog.waitFor({ state: 'detached' });
+    };
+    const draft = async (content) => {
+      await button('Submit a unit').click();
+      await dialog.getByLabel('Name', { exact: true }).fill('web.service');
+      await dialog.getByLabel('Unit file').fill(content);
+    };
+
+    await draft(SLEEPER);
+    await confirm('Submit');
+    await expect.poll(rows).toEqual(['web.service starting m1 Stop']);
+    const { hash } = await unit();
+
+    // A unit of the same name is replaced only when that is asked for, and the refusal loses nothing.
+    await draft(`${SLEEPER}Restart=always\n`);
+    await button('Submit').click();
+    await dialog.getByText('web.service already exists').waitFor();
+    expect((await unit()).hash).toBe(hash);
+    await dialog.getByLabel('Replace').check();
+    await confirm('Submit');
+    expect((await unit()).options.map(({ name }) => name)).toEqual(['ExecStart', 'Restart']);
+
+    await button('Stop web.service').click();
+    await confirm('Stop');
+    expect((await unit()).desiredState).toBe('loaded');
+    await button('Start web.service').click();
+    await confirm('Start');
+    expect((await unit()).desiredState).toBe('launched');
+
+    await addMachine(gateway, 'm2');
+    await goTo('Machines');
+    await button('Drain m1').click();
+    await confirm('Drain');
+    await expect.poll(rows).toEqual(['m1 drained – – – Activate', 'm2 active web.service – – Drain']);
+    await button('Activate m1').click();
+    await confirm('Activate');
+    expect((await gateway.get('/v1/machines/m1')).body.mode).toBe('active');
+  });
+
+  test('each role is offered only what it may do', async () => {
+    const gateway = await guardedGateway(kind);
+    const lease = await addMachine(gateway, 'm1');
+    await gateway.put('/v1/units/on.service', { content: SLEEPER });
+    await gateway.put('/v1/units/off.service', { content: SLEEPER, desiredState: 'inactive' });
+    const { page, button, goTo, status } = await open(gateway);
+    const actions = {
+      Leases: [`Revoke lease ${lease}`],
+      Machines: ['Drain m1'],
+      Units: ['Submit a unit', 'Stop on.service', 'Start off.service'],
+    };
+
+    const offered = {};
+    for (const role of ROLES) {
+      await signIn(page, tokenOf(role));
+      await expect.poll(status).toMatch(`${role} role`);
+      offered[role] = [];
+      for (const [view, names] of Object.entries(actions)) {
+        await goTo(view);
+        for (const name of names) if (await button(name).isEnabled()) offered[role].push(name);
+      }
+      await button('Sign out').click();
+    }
+    expect(offered).toEqual({
+      read: [],
+      write: actions.Leases,
+      agent: actions.Leases,
+      admin: Object.values(actions).flat(),
+    });
+  });
+
+  test('it asks for a token, keeps a good one out of addresses, and asks again once that is withdrawn', async () => {
+    const gateway = await guardedGateway(kind);
+    await gateway.grant(600_000, { holder: 'web-1' });
+    const { page, sees, goTo, rows, requests } = await open(gateway, 'leases');
+    await sees('This gateway needs a token');
+    await signIn(page, 'a-wrong-token');
+    await sees('The gateway does not accept that token');
+    await signIn(page, tokenOf('read'));
+    await expect.poll(rows).toHaveLength(1);
+
+    await page.reload();
+    await expect.poll(rows).toHaveLength(1);
+    await goTo('Kubernetes');
+    await sees('-H "Authorization: Bearer $LEASEHOLD_TOKEN"');
+    expect([page.url(), await page.content(), ...requests].join()).not.toContain(tokenOf('read'));
+
+    gateway.allow(['admin']);
+    await gateway.reload();
+    await sees('This gateway needs a token');
+  });
+});

@@ -1,0 +1,64 @@
+import { execFileSync } from 'node:child_process';
+import { expect, onTestFinished, test } from 'vitest';
+import { useDashboard } from '../dashboard/page.js';
+import { testGateway } from '../support/gateway.js';
+import { launch } from '../support/processes.js';
+
+const open = useDashboard();
+
+function startDemo(port) {
+  const demo = launch(process.execPath, ['--import', 'tsx', 'test/demo/main.ts', '--port', port]);
+  onTestFinished(() => demo.stop('SIGTERM'));
+  return demo;
+}
+
+function liveProcesses() {
+  const lines = execFileSync('ps', ['-A', '-o', 'pid=,ppid=,stat=,comm='], { encoding: 'utf8' })
+    .trim()
+    .split('\n');
+  return lines
+    .map((line) => line.trim().split(/\s+/))
+    .filter(([, , state]) => !state.startsWith('Z'))
+    .map(([pid, parent, , name]) => ({ pid: Number(pid), parent: Number(parent), name }));
+}
+
+const descendantsOf = (pid, all = liveProcesses()) =>
+  all.filter(({ parent }) => parent === pid).flatMap((child) => [child, ...descendantsOf(child.pid, all)]);
+
+test('the demo prints the address of a full dashboard, and leaves nothing running', async () => {
+  const demo = startDemo('0');
+  const [, url] = await demo.printed(/The dashboard is at (http:\S+)\/ui\n/, 120_000);
+  const { texts, goTo, rows } = await open({ url });
+  await expect
+    .poll(() => texts('.tile'), { timeout: 60_000 })
+    .toEqual([
+      expect.stringMatching(/^Leases \d\d/),
+      expect.stringMatching(/^Locks 5 \d waiting/),
+      'Machines 3 3 active',
+      'Units 9 1 pending',
+      'Discovery 2 1 forming, 2 to join',
+      'Kubernetes 2 2 held',
+    ]);
+  await goTo('Units');
+  await expect
+    .poll(async () => (await rows()).filter((row) => row.includes(' running ')), { timeout: 60_000 })
+    .toHaveLength(6);
+  const sleepers = () => descendantsOf(demo.pid).filter(({ name }) => name.endsWith('sleep'));
+  await expect.poll(() => sleepers().length).toBeGreaterThanOrEqual(8);
+
+  const started = descendantsOf(demo.pid).map(({ pid }) => pid);
+  demo.signal('SIGINT');
+  expect(await demo.finished).toMatchObject({
+    code: 0,
+    stderr: '',
+    stdout: expect.stringMatching(/Stopped\.\n$/),
+  });
+  await expect.poll(() => liveProcesses().filter(({ pid }) => started.includes(pid))).toEqual([]);
+});
+
+test('the demo says what to do when its port is taken', async () => {
+  const other = await testGateway('memory');
+  const { code, stderr } = await startDemo(new URL(other.url).port).finished;
+  expect(code).toBe(1);
+  expect(stderr).toContain('npm run demo -- --port');
+});

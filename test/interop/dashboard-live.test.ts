@@ -1,0 +1,250 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import { describe, expect, test } from 'vitest';
+import { addMachine, gatewayForPage, useDashboard } from '../dashboard/page.js';
+import { needProgram, until } from '../support/processes.js';
+import { storeKinds } from '../support/stores.js';
+
+const RECORDS = '/apis/coordination.k8s.io/v1/namespaces/default/leases';
+const SLEEPER = '[Service]\nExecStart=/bin/sleep 60\n';
+
+const open = useDashboard();
+const like = (...patterns) => patterns.map((pattern) => expect.stringMatching(pattern));
+
+describe.each(storeKinds)('the dashboard (%s)', (kind) => {
+  test('shows leases as they are granted, run down, are renewed and expire', async () => {
+    const gateway = await gatewayForPage(kind);
+    const { rows, status, sees, texts, requests } = await open(gateway, 'leases');
+    await sees('No leases');
+    await expect.poll(status).toMatch(`${kind} store Healthy Live`);
+
+    const id = await gateway.grant(30_000, { holder: 'web-1', labels: { zone: 'a' } });
+    await expect.poll(rows).toEqual(like(`^web-1 ${id} zone=a .*s of 30s`));
+    const secondsLeft = async () => Number.parseFloat((await texts('td .value'))[0]);
+    await expect.poll(secondsLeft).toBeLessThan(26);
+    // A renewal makes no event.
+    await until(
+      async () => {
+        await gateway.post(`/v1/leases/${id}/keepalive`);
+        return (await secondsLeft()) > 27;
+      },
+      'a renewal to show',
+      60_000,
+    );
+
+    await gateway.patch(`/v1/leases/${id}`, { labels: { zone: 'b' } });
+    await expect.poll(rows).toEqual(like('zone=b'));
+    await gateway.grant(250, { holder: 'brief' });
+    await gateway.delete(`/v1/leases/${id}`);
+    await sees('No leases');
+    expect(requests.filter((path) => path.startsWith('/v1/events'))).toHaveLength(1);
+  });
+
+  test('shows holders, queues, discovery and Kubernetes records as they change', async () => {
+    const gateway = await gatewayForPage(kind);
+    const { rows, goTo, sees, button, requests } = await open(gateway, 'locks');
+    await sees('No locks are held');
+    const [first, second] = [await gateway.grant(600_000), await gateway.grant(600_000)];
+    const { token } = (await gateway.post('/v1/locks/db/primary', { lease: first, holder: 'db-1' })).body;
+    await expect.poll(rows).toEqual([`db/primary db-1 token ${token} –`]);
+    const waiting = gateway.post('/v1/locks/db/primary', { lease: second, holder: 'db-2', waitMs: 60_000 });
+    await expect.poll(rows).toEqual(like('db-1 .* 1 waiting$'));
+    await gateway.delete(`/v1/leases/${first}`);
+    await expect.poll(rows).toEqual([`db/primary db-2 token ${(await waiting).body.token} –`]);
+
+    await goTo('Discovery');
+    const cluster = (await gateway.post('/v1/discovery', { size: 2 })).body;
+    const join = (name) =>
+      gateway.put(`/v1/discovery/${cluster.token}/members/${name}`, { name, urls: [`http://${name}:2380`] });
+    await join('a');
+    await expect.poll(rows).toEqual(like('1 of 2 joined forming$'));
+    await join('b');
+    await expect.poll(rows).toEqual(like('2 of 2 joined complete$'));
+
+    const readsOfLocks = () => requests.filter((path) => path.startsWith('/v1/locks')).length;
+    const before = readsOfLocks();
+    await goTo('Kubernetes');
+    await sees('No lease records');
+    const spec = {
+      holderIdentity: 'pod-1',
+      leaseDurationSeconds: 600,
+      renewTime: new Date().toISOString().replace('Z', '000Z'),
+    };
+    const record = (await gateway.post(RECORDS, { metadata: { name: 'leader' }, spec })).body;
+    await expect.poll(rows).toEqual(like('^leader default pod-1 .* held$'));
+    await gateway.put(`${RECORDS}/leader`, {
+      ...record,
+      spec: { ...spec, renewTime: '2001-01-01T00:00:00.000000Z' },
+    });
+    await expect.poll(rows).toEqual(like('expired$'));
+    expect(readsOfLocks(), 'what is off screen is not read').toBe(before);
+
+    await goTo('Events');
+    await button('Locks').click();
+    await expect
+      .poll(rows)
+      .toEqual(
+        like('acquired db/primary db-2', 'released db/primary db-1 · revoked', 'acquired db/primary db-1'),
+      );
+    expect(requests.filter((path) => path.startsWith('/v1/events'))).toHaveLength(1);
+  });
+
+  test('says why a unit is pending, and then where it runs and how it fails', async () => {
+    const gateway = await gatewayForPage(kind);
+    const { rows, goTo, texts, button, dialog } = await open(gateway, 'units');
+    await addMachine(gateway, 'm1', { resources: { cpuMillis: 2000, memoryBytes: 2 ** 30 } });
+    const content = `${SLEEPER}[X-Fleet]\nMachineMetadata=gpu=yes\nCPU=0.5\nMemory=256M\n`;
+    const { hash } = (await gateway.put('/v1/units/train.service', { content })).body;
+    await expect.poll(rows).toEqual(like('^train.service pending it fits 0 of 1 .*gpu=yes Stop$'));
+    await button('train.service').click();
+    await expect
+      .poll(() => dialog.innerText())
+      .toMatch(/Why it is pending.*m1.*gpu.*ExecStart=\/bin\/sleep 60/s);
+    await button('Close').click();
+
+    await gateway.patch('/v1/machines/m1', { metadata: { gpu: 'yes' } });
+    await expect.poll(rows).toEqual(['train.service starting m1 Stop']);
+    const report = (fields) =>
+      gateway.put('/v1/units/train.service/states/m1', { hash, loadState: 'loaded', ...fields });
+    await report({ activeState: 'active', subState: 'running' });
+    await expect.poll(rows).toEqual(['train.service running m1 Stop']);
+    await report({ activeState: 'failed', subState: 'failed', message: 'exit code 3' });
+    await expect.poll(rows).toEqual(['train.service failed m1 Stop']);
+    await button('train.service').click();
+    await dialog.getByText('exit code 3').waitFor();
+    await button('Close').click();
+
+    await goTo('Machines');
+    await expect.poll(rows).toEqual(['m1 gpu=yes active train.service 0.5 of 2 CPU 256 MiB of 1 GiB Drain']);
+    await goTo('Overview');
+    await expect
+      .poll(() => texts('.tile'))
+      .toEqual(
+        like('Leases 1', 'Locks 0', 'Machines 1 1 active', 'Units 1 1 failed', 'Discovery 0', 'Kubernetes 0'),
+      );
+  });
+
+  test.each(['leases', 'locks', 'machines', 'units', 'discovery', 'kubernetes', 'events'])(
+    'the command that the empty %s view shows fills it',
+    async (view) => {
+      const { page, rows, status } = await open(await gatewayForPage(kind), view);
+      await expect.poll(status).toMatch('Live');
+      needProgram('curl');
+      const command = await page.locator('.command pre').innerText();
+      await promisify(execFile)('sh', ['-ec', command], { env: { PATH: process.env.PATH } });
+      await expect.poll(rows).not.toEqual([]);
+    },
+  );
+
+  test('markup in any name stays text', async () => {
+    const markup = (kindOfName) => `<img src=x onerror=reportFault('${kindOfName}')>`;
+    const gateway = await gatewayForPage(kind);
+    const { page, goTo, button, dialog, status } = await open(gateway);
+    await expect.poll(status).toMatch('Live');
+    const staysText = async (scope, ...kinds) => {
+      for (const each of kinds) await scope.getByText(markup(each)).first().waitFor();
+      expect(await page.locator('img[onerror], main img, dialog img').count()).toBe(0);
+    };
+    const accepted = async (call) => expect((await call).status, (await call).text).toBeLessThan(300);
+
+    const lease = await gateway.grant(600_000, {
+      holder: markup('holder'),
+      labels: { [markup('label')]: markup('value') },
+    });
+    await accepted(
+      gateway.put(`/v1/keys/${encodeURIComponent(markup('key'))}`, { value: markup('content'), lease }),
+    );
+    await accepted(
+      gateway.post(`/v1/locks/${encodeURIComponent(markup('lock'))}`, { lease, holder: markup('leader') }),
+    );
+    await addMachine(gateway, 'm1', { address: markup('address'), metadata: { rack: markup('rack') } });
+    const content = `[Unit]\nDescription=${markup('description')}\n${SLEEPER}`;
+    const { hash } = (await gateway.put('/v1/units/a.service', { content })).body;
+    await until(async () => (await gateway.get('/v1/units/a.service')).body.machineId);
+    const state = { hash, loadState: 'loaded', activeState: 'failed', subState: 'failed' };
+    await accepted(
+      gateway.put('/v1/units/a.service/states/m1', {
+        ...state,
+        message: markup('message'),
+        warnings: [markup('warning')],
+      }),
+    );
+    await accepted(
+      gateway.post(RECORDS, { metadata: { name: 'leader' }, spec: { holderIdentity: markup('identity') } }),
+    );
+
+    await staysText(page, 'holder', 'label', 'value', 'lock', 'leader', 'address', 'rack');
+    await goTo('Leases');
+    await button(markup('holder')).click();
+    await staysText(dialog, 'holder', 'label', 'value', 'key');
+    await button('Close').click();
+    await button(`Revoke lease ${lease}`).click();
+    await staysText(dialog, 'holder');
+    await button('Cancel').click();
+    await page.getByRole('searchbox').fill(markup('holder'));
+    await page.reload();
+    expect(await page.getByRole('searchbox').inputValue()).toBe(markup('holder'));
+    await goTo('Locks');
+    await staysText(page, 'lock', 'leader');
+    await goTo('Machines');
+    await staysText(page, 'address', 'rack');
+    await goTo('Kubernetes');
+    await staysText(page, 'identity');
+    await goTo('Units');
+    await button('a.service').click();
+    await staysText(dialog, 'description', 'message', 'warning');
+    await button('Close').click();
+
+    // No unit can have such a name, but the refusal repeats it.
+    await button('Submit a unit').click();
+    await dialog.getByLabel('Name', { exact: true }).fill(markup('unit'));
+    await dialog.getByLabel('Unit file').fill(SLEEPER);
+    await button('Submit').click();
+    await staysText(dialog.getByRole('alert'), 'unit');
+    await button('Cancel').click();
+
+    await goTo('Events');
+    await accepted(
+      gateway.put(`/v1/keys/${encodeURIComponent(markup('key'))}`, { value: markup('content') }),
+    );
+    await button(markup('key')).click();
+    await staysText(dialog, 'key', 'content');
+  });
+});
+
+test('the policy lets no script turn text into markup', async () => {
+  const { page } = await open(await gatewayForPage('memory'));
+  await page.evaluate('reportFault = (directive) => (document.title = directive)');
+  await expect(page.evaluate("document.body.innerHTML = '<b>markup</b>'")).rejects.toThrow('TrustedHTML');
+  await expect.poll(() => page.title()).toBe('require-trusted-types-for');
+});
+
+test('it follows the system theme, remembers a choice, and fits a phone', async () => {
+  const gateway = await gatewayForPage('memory');
+  const long = 'x'.repeat(1000);
+  const lease = await gateway.grant(600_000, { holder: long, labels: { [long]: long } });
+  await gateway.post(`/v1/locks/${long}`, { lease, holder: long });
+  await addMachine(gateway, 'm'.repeat(128), { metadata: { rack: long } });
+  await gateway.put(`/v1/units/${'u'.repeat(240)}.service`, { content: SLEEPER });
+  const { page, goTo, button, rows, texts } = await open(gateway, '', {
+    colorScheme: 'dark',
+    viewport: { width: 360, height: 740 },
+  });
+
+  const overflow = () => page.evaluate('document.documentElement.scrollWidth - innerWidth');
+  await expect.poll(() => texts('.row.load')).toEqual(like('uuu'));
+  expect(await overflow()).toBe(0);
+  for (const title of ['Leases', 'Locks', 'Machines', 'Units']) {
+    await goTo(title);
+    await expect.poll(rows).not.toEqual([]);
+    expect(await overflow(), title).toBe(0);
+  }
+
+  const isDark = async () =>
+    Number(/\d+/.exec(await page.evaluate('getComputedStyle(document.body).backgroundColor'))[0]) < 128;
+  expect(await isDark()).toBe(true);
+  await button('Switch theme').click();
+  expect(await isDark()).toBe(false);
+  await page.reload();
+  expect(await isDark()).toBe(false);
+});

@@ -1,0 +1,148 @@
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { gatewayForPage, useDashboard } from '../dashboard/page.js';
+import { freePort } from '../support/processes.js';
+import { randomPrefix, storeKinds } from '../support/stores.js';
+import { startProxy } from '../support/tcp-proxy.js';
+
+const open = useDashboard();
+
+/** Opens the leases view through a proxy, so that a test can cut the page off while the gateway carries on. */
+async function openThroughProxy(gateway) {
+  const proxy = await startProxy(gateway.port);
+  onTestFinished(() => proxy.stop());
+  const view = await open({ url: `http://127.0.0.1:${proxy.port}` }, 'leases');
+  async function whileCutOff(work) {
+    proxy.targetPort = await freePort();
+    proxy.cut();
+    await expect.poll(view.status).toMatch('Disconnected');
+    await work();
+    proxy.targetPort = gateway.port;
+    await expect.poll(view.status).toMatch('Live');
+  }
+  return { ...view, whileCutOff };
+}
+
+/** Leases `first` to `last`, straight into the store. */
+async function grantMany({ store }, first, last) {
+  for (let from = first; from <= last; from += 1000) {
+    const ids = Array.from({ length: Math.min(1000, last - from + 1) }, (_, index) => `${from + index}`);
+    const meta = (id) => JSON.stringify({ holder: `node-${id}.rack` });
+    await store.transact({ ops: ids.map((id) => ({ op: 'grant', id, ttlMs: 3_600_000, meta: meta(id) })) });
+  }
+}
+
+describe.each(storeKinds)('the dashboard under strain (%s)', (kind) => {
+  test('says when its gateway is gone, and recovers when that restarts', async () => {
+    const settings = { port: await freePort(), storeOptions: { prefix: randomPrefix() } };
+    const first = await gatewayForPage(kind, settings);
+    await first.grant(600_000, { holder: 'before' });
+    const { texts, status, sees } = await open(first, 'leases');
+    const holders = () => texts('tbody .name');
+    await expect.poll(holders).toEqual(['before']);
+
+    await first.close();
+    await sees('What you see may be out of date');
+    expect(await status()).toMatch('Disconnected');
+
+    const second = await gatewayForPage(kind, settings);
+    await second.grant(600_000, { holder: 'after' });
+    await expect.poll(holders).toEqual(kind === 'redis' ? ['before', 'after'] : ['after']);
+    await expect.poll(status).toMatch('Healthy Live');
+    expect(await texts('[role=alert]')).toEqual([]);
+
+    await second.put('/v1/health', { status: 'NOT_SERVING' });
+    await sees('the gateway was taken out of rotation');
+    expect(await status()).toMatch('Not ready');
+  });
+
+  test('resumes after a short break, and lists again after a reset', async () => {
+    const gateway = await gatewayForPage(kind, { scheduler: false, storeOptions: { history: 10 } });
+    const old = await gateway.grant(600_000, { holder: 'old' });
+    const { texts, whileCutOff, requests, goTo, sees } = await openThroughProxy(gateway);
+    const holders = () => texts('tbody .name');
+    const fullLists = () => requests.filter((path) => path === '/v1/leases?limit=5000').length;
+    await expect.poll(holders).toEqual(['old']);
+
+    await whileCutOff(() => gateway.grant(600_000, { holder: 'resumed' }));
+    await expect.poll(holders).toEqual(['old', 'resumed']);
+    expect(fullLists()).toBe(1);
+
+    await whileCutOff(async () => {
+      await gateway.delete(`/v1/leases/${old}`);
+      await gateway.grant(600_000, { holder: 'missed' });
+      for (let write = 0; write < 300; write++) await gateway.put('/v1/keys/filler', { value: `${write}` });
+    });
+    await expect.poll(holders).toEqual(['resumed', 'missed']);
+    expect(fullLists()).toBe(2);
+    await goTo('Events');
+    await sees('Some events were missed');
+  });
+
+  test('a lease that ends while its list is on the way does not come back', async () => {
+    const gateway = await gatewayForPage(kind);
+    const doomed = await gateway.grant(600_000, { holder: 'doomed' });
+    await gateway.grant(600_000, { holder: 'kept' });
+    const { page, texts } = await open(gateway, 'leases');
+    await page.route('**/v1/leases?limit=5000', async (route) => {
+      const response = await route.fetch();
+      await gateway.delete(`/v1/leases/${doomed}`);
+      await gateway.grant(600_000, { holder: 'new' });
+      await page.getByText('1 lease so far').waitFor();
+      await route.fulfill({ response });
+    });
+    await page.reload();
+    await expect.poll(() => texts('tbody .name')).toEqual(['kept', 'new']);
+  });
+
+  test('holds 100,000 leases and a storm of events in a small page, and finds any lease', async () => {
+    const gateway = await gatewayForPage(kind);
+    await grantMany(gateway, 1, 100_000);
+    const { page, rows, texts, goTo, button } = await open(gateway, 'leases');
+    const total = async () => (await texts('.pager .note'))[0];
+    const elements = () => page.evaluate("document.querySelectorAll('*').length");
+    const patiently = { timeout: 120_000, interval: 500 };
+    await expect.poll(total, patiently).toBe('1–25 of 100,000 leases');
+    expect(await elements()).toBeLessThan(1000);
+    await button('Next').click();
+    await expect.poll(total).toBe('26–50 of 100,000 leases');
+
+    for (const id of ['1', '54321', '99999', '100000']) {
+      await page.getByRole('searchbox').fill(`node-${id}.`);
+      await expect.poll(rows).toEqual([expect.stringMatching(`^node-${id}.rack ${id} `)]);
+    }
+
+    await page.evaluate(`
+      window.draws = 0;
+      new MutationObserver(() => draws++).observe(document.querySelector('.pager'), { subtree: true, characterData: true });
+    `);
+    await grantMany(gateway, 100_001, 120_000);
+    await expect.poll(total, patiently).toBe('1 lease, out of 120,000');
+    expect(await page.evaluate('draws'), 'draws for 20,000 events').toSatisfy(
+      (draws) => draws > 0 && draws < 500,
+    );
+
+    await goTo('Events');
+    await expect.poll(total).toBe('1–25 of 500 events');
+    await goTo('Overview');
+    await expect.poll(() => texts('.tile')).toContain('Leases 120,000 alive');
+    expect(await elements()).toBeLessThan(1000);
+  });
+});
+
+test('a hidden tab reads nothing, and catches up when it is shown', async () => {
+  const gateway = await gatewayForPage('memory');
+  const { page, sees, rows, requests, status } = await open(gateway, 'locks');
+  await sees('No locks are held');
+  await expect.poll(status).toMatch('Healthy');
+  // A headless tab is never hidden by itself.
+  const setHidden = (hidden) =>
+    page.evaluate(`Object.defineProperty(document, 'hidden', { value: ${hidden}, configurable: true })`);
+  await setHidden(true);
+  const before = requests.length;
+  await gateway.post('/v1/locks/primary', { lease: await gateway.grant() });
+  // Longer than any of the page's polls, by the page's own clock.
+  await page.evaluate('new Promise((resolve) => setTimeout(resolve, 4000))');
+  expect(requests.slice(before)).toEqual([]);
+  await setHidden(false);
+  await expect.poll(rows).toHaveLength(1);
+});
