@@ -5,11 +5,13 @@ import { addHealth } from './health.js';
 import { addKey } from './key.js';
 import { addLease } from './lease.js';
 import { addLocks } from './locks.js';
+import { addMachine } from './machine.js';
 import { Menu, withExamples } from './menu.js';
 import { type Io, Output } from './output.js';
+import { addUnit } from './unit/index.js';
 import { addWatch } from './watch.js';
 
-const API_COMMANDS = [addLease, addKey, addLocks, addDiscovery, addWatch, addHealth];
+const API_COMMANDS = [addLease, addKey, addLocks, addMachine, addUnit, addDiscovery, addWatch, addHealth];
 
 const EXAMPLES = ['serve', 'lock backup -- ./backup.sh', 'unit start web@{1..6}.service', 'help lease'];
 

@@ -1,3 +1,39 @@
+import { Refusal } from '../../../core/errors.js';
+import { errorHandler, statusOf } from '../../errors.js';
 import type { Routes } from '../../route.js';
+import { machineRoutes } from './machines.js';
+import { unitRoutes } from './units.js';
+import { BASE } from './wire.js';
 
-export const fleetDialect: Routes = () => {};
+/** What each path takes, for the answer to any other method. */
+const ALLOWED: [path: RegExp, methods: string][] = [
+  [/^(units|state|state\/[^/]+)$/, 'GET'],
+  [/^units\/[^/]+$/, 'GET, PUT, DELETE'],
+  [/^machines$/, 'GET, PATCH'],
+];
+
+const sendError = errorHandler((refusal) => {
+  const status = statusOf(refusal);
+  return { status, body: { error: { code: status, message: refusal.message } } };
+});
+
+/** fleet's HTTP API, as fleetctl speaks it. */
+export const fleetDialect: Routes = (app, services) => {
+  app.setErrorHandler(sendError);
+  app.addHook('preParsing', async ({ method, headers, routeOptions }) => {
+    const setsUnit = method === 'PUT' && routeOptions.url === `${BASE}/units/:name`;
+    if (setsUnit && !/^application\/json\s*(;|$)/i.test(headers['content-type'] ?? '')) {
+      throw new Refusal('unsupported_media_type', 'the Content-Type must be application/json');
+    }
+  });
+
+  unitRoutes(app, services);
+  machineRoutes(app, services);
+
+  app.all<{ Params: { '*': string } }>(`${BASE}/*`, { config: { role: 'read' } }, async (request, reply) => {
+    const [, methods] = ALLOWED.find(([path]) => path.test(request.params['*'])) ?? [];
+    if (!methods) throw new Refusal('not_found', 'the fleet API has only /units, /state and /machines');
+    reply.header('allow', methods);
+    throw new Refusal('method_not_allowed', `this path takes only ${methods}`);
+  });
+};

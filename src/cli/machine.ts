@@ -1,0 +1,176 @@
+import type { Change, Leasehold, Schemas } from '../client/index.js';
+import { now } from '../client/time.js';
+import { following } from './changes.js';
+import { flag, type Menu, type Session } from './menu.js';
+import { fields, table } from './output.js';
+import { allItems, pages } from './pages.js';
+import { count, formatBytes, formatDuration, pairs, someOf } from './text.js';
+import { isBusy } from './unit/verdicts.js';
+import { type WaitFlags, waitFlags } from './unit/waiting.js';
+import { collectPair } from './values.js';
+
+type Machine = Schemas['Machine'];
+type Edit = { metadata?: Record<string, string | null>; mode?: Machine['mode'] };
+
+export function addMachine(root: Menu): void {
+  const menu = root.group('machine', 'See, label and empty the machines that run units', [
+    'machine list',
+    'machine drain m1',
+  ]);
+
+  menu.add({
+    usage: 'list',
+    summary: 'List machines, with what is reserved of their resources',
+    options: [flag('--selector <selector>', 'only those whose metadata matches')],
+    examples: ['machine list', 'machine list --selector zone=a'],
+    run: ({ client, out }, { selector }: { selector?: string }) =>
+      out.list(
+        pages((paging) => client.api.GET('/v1/machines', { params: { query: { selector, ...paging } } })),
+        {
+          MACHINE: (machine) => machine.id,
+          ADDRESS: (machine) => machine.address,
+          MODE: (machine) => machine.mode,
+          UNITS: (machine) => machine.load.units,
+          CPU: cpuOf,
+          MEMORY: memoryOf,
+          METADATA: (machine) => pairs(machine.metadata),
+        },
+      ),
+  });
+
+  menu.add({
+    usage: 'get <id>',
+    summary: 'Show a machine',
+    examples: ['machine get m1'],
+    async run({ client, out }, id: string) {
+      const { data } = await client.api.GET('/v1/machines/{id}', { params: { path: { id } } });
+      out.result(data, describe(data));
+    },
+  });
+
+  menu.add({
+    usage: 'set <id> <key=value...>',
+    summary: "Set metadata, over the machine's own",
+    examples: ['machine set m1 zone=a disk=ssd'],
+    async run({ client, out }, id: string, texts: string[]) {
+      const metadata = texts.reduce((all, text) => collectPair(text, all), {});
+      const machine = await edit(client, id, { metadata });
+      out.result(machine, describe(machine));
+    },
+  });
+
+  menu.add({
+    usage: 'unset <id> <keys...>',
+    summary: 'Remove metadata',
+    examples: ['machine unset m1 disk'],
+    async run({ client, out }, id: string, keys: string[]) {
+      const machine = await edit(client, id, {
+        metadata: Object.fromEntries(keys.map((key) => [key, null])),
+      });
+      out.result(machine, describe(machine));
+    },
+  });
+
+  menu.add({
+    usage: 'cordon <id>',
+    summary: 'Let a machine keep its units, but take no new ones',
+    examples: ['machine cordon m1'],
+    run: (session, id: string) => setMode(session, id, 'cordoned'),
+  });
+
+  menu.add({
+    usage: 'uncordon <id>',
+    summary: 'Let a cordoned or drained machine take units again',
+    examples: ['machine uncordon m1'],
+    run: (session, id: string) => setMode(session, id, 'active'),
+  });
+
+  menu.add({
+    usage: 'drain <id>',
+    summary: 'Move every unit off a machine, and wait until it has stopped them',
+    options: waitFlags('5m'),
+    examples: ['machine drain m1'],
+    run: (session, id: string, flags: WaitFlags) =>
+      flags.block ? drain(session, id, flags.timeout) : setMode(session, id, 'draining'),
+  });
+
+  menu.add({
+    usage: 'remove <id>',
+    summary: 'Take a machine out of the cluster',
+    details: 'Its units start elsewhere at once, so drain it first if it is alive.',
+    examples: ['machine remove m1'],
+    async run({ client, out }, id: string) {
+      await client.api.DELETE('/v1/machines/{id}', { params: { path: { id } } });
+      out.result({ id, removed: true }, `${id} removed`);
+    },
+  });
+
+  menu.add({
+    usage: 'rebalance',
+    summary: 'Make the fewest moves that level the load',
+    options: [flag('--dry-run', 'only show the moves')],
+    examples: ['machine rebalance --dry-run'],
+    async run({ client, out }, { dryRun = false }: { dryRun?: boolean }) {
+      const { data } = await client.api.POST('/v1/rebalance', { body: { dryRun } });
+      const { moves, more } = data;
+      if (moves.length === 0) return out.result(data, 'no move would level the load further');
+      out.result(
+        data,
+        table(moves, { UNIT: ({ unit }) => unit, FROM: ({ from }) => from, TO: ({ to }) => to }),
+      );
+      const outcome = `${count(moves.length, 'move')} ${dryRun ? 'planned, and none made' : 'begun'}`;
+      out.note(more ? `${outcome}; another rebalance will find more` : outcome);
+    },
+  });
+}
+
+const cpuOf = ({ load, resources: { cpuMillis } }: Machine) =>
+  cpuMillis === undefined ? undefined : `${load.cpuMillis / 1000}/${cpuMillis / 1000}`;
+
+const memoryOf = ({ load, resources: { memoryBytes } }: Machine) =>
+  memoryBytes === undefined ? undefined : `${formatBytes(load.memoryBytes)}/${formatBytes(memoryBytes)}`;
+
+const describe = (machine: Machine) =>
+  fields({
+    Machine: machine.id,
+    Address: machine.address,
+    Mode: machine.mode,
+    Lease: machine.lease,
+    Units: machine.load.units,
+    CPU: cpuOf(machine),
+    Memory: memoryOf(machine),
+    Metadata: pairs(machine.metadata),
+  });
+
+async function edit({ api }: Leasehold, id: string, body: Edit): Promise<Machine> {
+  return (await api.PATCH('/v1/machines/{id}', { params: { path: { id } }, body })).data;
+}
+
+async function setMode({ client, out }: Session, id: string, mode: Machine['mode']): Promise<void> {
+  out.result(await edit(client, id, { mode }), `${id} is ${mode}`);
+}
+
+async function drain({ client, out }: Session, id: string, timeoutMs: number): Promise<void> {
+  const { api } = client;
+  const matters = ({ subject, data }: Change) =>
+    subject === id || (data as { machineId?: string }).machineId === id;
+  await following(client, { topics: ['units', 'machines'], matters }, async (changes) => {
+    const deadline = now() + timeoutMs;
+    const { load } = await edit(client, id, { mode: 'draining' });
+    if (load.units > 0) out.note(`moving ${count(load.units, 'unit')} off ${id}`);
+    for (;;) {
+      const query = (paging: object) => ({ params: { query: { machineId: id, ...paging } } });
+      const placed = await allItems((paging) => api.GET('/v1/placements', query(paging)));
+      const busy = await allItems((paging) => api.GET('/v1/unit-states', query(paging)), isBusy);
+      // This fails for a machine that has left: that too has no units, but nobody saw them stop.
+      const { data: machine } = await api.GET('/v1/machines/{id}', { params: { path: { id } } });
+      if (machine.mode !== 'draining') throw new Error(`${id} was set to ${machine.mode} by someone else`);
+      const left = [...new Set([...placed.map(({ unit }) => unit), ...busy.map(({ name }) => name)])];
+      if (left.length === 0) return out.result(machine, `${id} is drained`);
+      if (now() >= deadline) {
+        throw new Error(`gave up after ${formatDuration(timeoutMs)}: ${id} still has ${someOf(left)}`);
+      }
+      await changes.next(deadline);
+    }
+  });
+}

@@ -1,0 +1,141 @@
+import { serializeUnitFile } from '../../unitfile/syntax.js';
+import { flag, type Menu, type Session } from '../menu.js';
+import { fields, type Page, table } from '../output.js';
+import { pages } from '../pages.js';
+import { count } from '../text.js';
+import { named, namesOf } from './names.js';
+import { readStatuses, readUnit, type Status, type Unit, type UnitState } from './reads.js';
+import { stateOf } from './verdicts.js';
+import type { RunState } from './writes.js';
+
+const SHORT_HASH_LENGTH = 7;
+
+export function addInspection(menu: Menu): void {
+  menu.add({
+    usage: 'list',
+    summary: 'List units, with where they are and how they are doing',
+    options: [
+      flag('--machine <id>', 'only those on this machine'),
+      flag('--desired <state>', 'only those with this desired state').choices([
+        'inactive',
+        'loaded',
+        'launched',
+      ]),
+    ],
+    examples: ['unit list', 'unit list --machine m1'],
+    run: (session, { machine, desired }: { machine?: string; desired?: RunState }) =>
+      session.out.list(listUnits(session, machine, desired), {
+        UNIT: (unit) => unit.name,
+        DESIRED: (unit) => unit.desiredState,
+        CURRENT: (unit) => unit.currentState,
+        ACTIVE: activityOf,
+        MACHINE: (unit) => (unit.global ? 'global' : unit.machineId),
+        HASH: (unit) => unit.hash.slice(0, SHORT_HASH_LENGTH),
+      }),
+  });
+
+  menu.add({
+    usage: 'cat <unit>',
+    summary: "Print a unit's content, as the gateway has it",
+    examples: ['unit cat web@.service > web@.service'],
+    async run({ client, out }, argument: string) {
+      const unit = await readUnit(client, named(argument).name);
+      out.content(unit, Buffer.from(serializeUnitFile(unit.options)));
+    },
+  });
+
+  menu.add({
+    usage: 'status <units...>',
+    summary: 'Show units with what their machines report, and why they failed',
+    examples: ['unit status web@1.service'],
+    async run({ client, out }, args: string[]) {
+      for (const [index, status] of (await readStatuses(client, namesOf(args))).entries()) {
+        const value = { ...status.unit, states: status.states };
+        if (out.json) out.entry(value, '');
+        else out.result(value, [...(index > 0 ? [''] : []), ...linesOf(status)]);
+      }
+    },
+  });
+
+  menu.add({
+    usage: 'explain <unit>',
+    summary: 'Say why a unit is where it is, or why each machine refuses it',
+    examples: ['unit explain db.service'],
+    async run({ client, out }, argument: string) {
+      const path = { name: named(argument).name };
+      const read = async (cursor?: string) =>
+        (
+          await client.api.GET('/v1/units/{name}/explain', {
+            params: { path, query: { limit: 10_000, cursor } },
+          })
+        ).data;
+      let page = await read();
+      const { summary, machines } = page;
+      while (page.nextCursor) {
+        page = await read(page.nextCursor);
+        machines.push(...page.machines);
+      }
+      const verdicts = table(machines, {
+        MACHINE: ({ id }) => id,
+        VERDICT: ({ placed, eligible }) => (placed ? 'placed' : eligible ? 'eligible' : 'refuses'),
+        REASONS: ({ reasons }) => reasons.join('; '),
+      });
+      out.result({ summary, machines }, machines.length > 0 ? [summary, '', ...verdicts] : summary);
+    },
+  });
+}
+
+type ListedUnit = Unit & { states: UnitState[] };
+
+/** Joins each page of units to their states. Both lists come in order of name, so each is read once. */
+async function* listUnits(
+  { client: { api } }: Session,
+  machineId: string | undefined,
+  desiredState: RunState | undefined,
+): AsyncGenerator<Page<ListedUnit>> {
+  const statePages = pages((paging) =>
+    api.GET('/v1/unit-states', { params: { query: { machineId, ...paging } } }),
+  );
+  let ahead: UnitState[] = [];
+  for await (const page of pages((paging) =>
+    api.GET('/v1/units', { params: { query: { machineId, desiredState, ...paging } } }),
+  )) {
+    const last = page.items.at(-1)?.name ?? '';
+    while ((ahead.at(-1)?.name ?? '') <= last) {
+      const { done, value } = await statePages.next();
+      if (done) break;
+      ahead.push(...value.items);
+    }
+    const units = new Map(
+      page.items.map((unit): [string, ListedUnit] => [unit.name, { ...unit, states: [] }]),
+    );
+    for (const state of ahead) units.get(state.name)?.states.push(state);
+    ahead = ahead.filter(({ name }) => name > last);
+    yield { ...page, items: [...units.values()] };
+  }
+}
+
+function activityOf({ global, finished, machineId, states }: ListedUnit): string | undefined {
+  if (finished) return 'finished';
+  if (!global) return states.find((state) => state.machineId === machineId)?.activeState;
+  if (states.length === 0) return undefined;
+  return `${states.filter(({ activeState }) => activeState === 'active').length}/${states.length}`;
+}
+
+function linesOf({ unit, machineIds, states }: Status): string[] {
+  const summary = fields({
+    Unit: unit.name,
+    Desired: unit.desiredState,
+    Current: unit.finished ? 'finished' : unit.currentState,
+    Machine: unit.global ? `global, on ${count(machineIds.length, 'machine')}` : (unit.machineId ?? 'none'),
+    'Stopping on': unit.stoppingOn,
+    'Moving to': unit.movingTo,
+    Hash: unit.hash,
+  });
+  const reports = states.flatMap((state) => [
+    `${state.machineId}: ${state.loadState}, ${stateOf(state)}${state.hash === unit.hash ? '' : ', old content'}`,
+    ...(state.message?.split('\n') ?? []).map((line) => `  ${line}`),
+    ...(state.warnings ?? []).map((warning) => `  warning: ${warning}`),
+  ]);
+  return reports.length > 0 ? [...summary, '', ...reports] : summary;
+}

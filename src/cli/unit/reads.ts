@@ -1,0 +1,88 @@
+import { ignoring, type Schemas } from '../../client/errors.js';
+import type { Leasehold } from '../../client/index.js';
+import { allItems } from '../pages.js';
+import { someOf } from '../text.js';
+import { commonPrefix } from './names.js';
+
+export type Unit = Schemas['Unit'];
+export type UnitState = Schemas['UnitState'];
+
+/** For more names than this, going through a whole list costs less than asking for each. */
+const MAX_SINGLE_READS = 200;
+const MAX_REQUESTS_AT_ONCE = 8;
+
+/** All that is known of how a unit is doing. */
+export interface Status {
+  unit: Unit;
+  /** The machines that have been given it. */
+  machineIds: string[];
+  /** Every machine's report on it, even from one that has lost it. */
+  states: UnitState[];
+}
+
+export function* batchesOf<Item>(items: readonly Item[], size: number): Generator<Item[]> {
+  for (let start = 0; start < items.length; start += size) yield items.slice(start, start + size);
+}
+
+export async function mapGently<Item, T>(items: readonly Item[], work: (item: Item) => Promise<T>) {
+  const results: T[] = [];
+  for (const batch of batchesOf(items, MAX_REQUESTS_AT_ONCE)) {
+    results.push(...(await Promise.all(batch.map(work))));
+  }
+  return results;
+}
+
+export async function readUnit({ api }: Leasehold, name: string): Promise<Unit> {
+  return (await api.GET('/v1/units/{name}', { params: { path: { name } } })).data;
+}
+
+export const findUnits = ({ api }: Leasehold, prefix: string, wanted: (unit: Unit) => boolean) =>
+  allItems((paging) => api.GET('/v1/units', { params: { query: { prefix, ...paging } } }), wanted);
+
+/** Those of these units that exist, by name. */
+export async function readUnits(client: Leasehold, names: readonly string[]): Promise<Map<string, Unit>> {
+  const wanted = new Set(names);
+  const units =
+    wanted.size > MAX_SINGLE_READS
+      ? await findUnits(client, commonPrefix(names), ({ name }) => wanted.has(name))
+      : await mapGently([...wanted], (name) => readUnit(client, name).catch(ignoring('unit_not_found')));
+  return new Map(units.flatMap((unit) => (unit ? [[unit.name, unit]] : [])));
+}
+
+/** Fails unless all exist, so that a command with a misspelt name changes nothing. */
+export async function needUnits(client: Leasehold, names: readonly string[]): Promise<Unit[]> {
+  const units = await readUnits(client, names);
+  const missing = names.filter((name) => !units.has(name));
+  if (missing.length > 0) throw new Error(`no such unit: ${someOf(missing)}`);
+  return names.flatMap((name) => units.get(name) ?? []);
+}
+
+export async function readStatuses(client: Leasehold, names: readonly string[]): Promise<Status[]> {
+  const units = await needUnits(client, names);
+  const states = await readStates(client, names);
+  return mapGently(units, async (unit) => ({
+    unit,
+    machineIds: await machinesOf(client, unit),
+    states: states.get(unit.name) ?? [],
+  }));
+}
+
+async function readStates({ api }: Leasehold, names: readonly string[]): Promise<Map<string, UnitState[]>> {
+  const byUnit = new Map(names.map((name): [string, UnitState[]] => [name, []]));
+  const lists = await mapGently(names.length > MAX_SINGLE_READS ? [undefined] : names, (name) =>
+    allItems(
+      (paging) => api.GET('/v1/unit-states', { params: { query: { name, ...paging } } }),
+      (state) => byUnit.has(state.name),
+    ),
+  );
+  for (const state of lists.flat()) byUnit.get(state.name)?.push(state);
+  return byUnit;
+}
+
+async function machinesOf({ api }: Leasehold, { name, global, machineId }: Unit): Promise<string[]> {
+  if (!global) return machineId === undefined ? [] : [machineId];
+  const placements = await allItems((query) =>
+    api.GET('/v1/placements/{unit}', { params: { path: { unit: name }, query } }),
+  );
+  return placements.map((placement) => placement.machineId);
+}

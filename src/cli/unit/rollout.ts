@@ -1,0 +1,116 @@
+import { isTemplate, splitUnitName, templateOf } from '../../unitfile/name.js';
+import { parseDuration } from '../duration.js';
+import { flag, type Menu, type Session } from '../menu.js';
+import { count } from '../text.js';
+import { integerFrom } from '../values.js';
+import { type Content, readUnitFile } from './files.js';
+import { named } from './names.js';
+import { batchesOf, findUnits, readUnits, type Status } from './reads.js';
+import { describe, isRestarting, judge, type Verdict } from './verdicts.js';
+import { timeoutFlag, waitForUnits } from './waiting.js';
+import { writeUnits } from './writes.js';
+
+const MAX_DEFAULT_BATCH = 10;
+
+interface Flags {
+  batch?: number;
+  stay: number;
+  timeout: number;
+}
+
+export function addRollout(menu: Menu): void {
+  menu.add({
+    usage: 'rollout <file>',
+    summary: "Update a template's instances, a few at a time",
+    details:
+      'Each must stay active on the new content before the next ones are touched, and the first failure ' +
+      'stops it. Run it again to go on, or with the old file to go back.',
+    options: [
+      flag(
+        '--batch <count>',
+        `how many at a time (default: a quarter, from 1 to ${MAX_DEFAULT_BATCH})`,
+        integerFrom(1),
+      ),
+      flag('--stay <duration>', 'how long each must stay active', parseDuration, '3s'),
+      timeoutFlag('2m'),
+    ],
+    examples: ['unit rollout web@.service', 'unit rollout web@.service --batch 2 --stay 30s'],
+    run: rollOut,
+  });
+}
+
+async function rollOut(session: Session, file: string, flags: Flags): Promise<void> {
+  const { client, out } = session;
+  const { name: template, path } = named(file);
+  if (!isTemplate(template)) {
+    throw new Error(
+      `${template} is not a template such as web@.service; use "unit start --replace" for one unit`,
+    );
+  }
+  const content = await readUnitFile(path, out);
+  if (!content) throw new Error(`there is no file ${path}`);
+  const instances = await findUnits(
+    client,
+    `${splitUnitName(template).prefix}@`,
+    ({ name }) => templateOf(name) === template,
+  );
+  if (instances.length === 0) throw new Error(`${template} has no instances; "unit submit" uploads it alone`);
+
+  const inOrder = instances.sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }));
+  const running = inOrder.filter(({ desiredState }) => desiredState === 'launched');
+  const size = flags.batch ?? Math.min(Math.max(Math.floor(running.length / 4), 1), MAX_DEFAULT_BATCH);
+  // Those that an earlier run updated are checked first, or a second run would step over its failure.
+  const updated = running.filter(({ hash }) => hash === content.hash);
+  const outdated = running.filter(({ hash }) => hash !== content.hash);
+  out.note(`updating ${outdated.length} of ${count(running.length, 'running instance')}, ${size} at a time`);
+
+  let done = 0;
+  try {
+    for (const batch of [updated, ...batchesOf(outdated, size)]) {
+      const units = await update(
+        session,
+        batch.map(({ name }) => name),
+        content,
+      );
+      if (units.length === 0) continue;
+      await waitForUnits(
+        session,
+        units.map(({ name }) => name),
+        {
+          judge: (status) => judgeUpdated(status, content),
+          timeoutMs: flags.timeout,
+          stayMs: flags.stay,
+          failFast: true,
+          onReached: ({ unit }, { text }) =>
+            out.entry(unit, `[${++done}/${running.length}] ${unit.name} ${text}`),
+        },
+      );
+    }
+  } catch (error) {
+    throw new Error(`rollout stopped with ${done} of ${running.length} done: ${(error as Error).message}`);
+  }
+
+  // These come last, so that nothing is started later from content that failed.
+  const idle = inOrder.filter(({ desiredState }) => desiredState !== 'launched').map(({ name }) => name);
+  await update(session, idle, content);
+  const ifRevision = (await readUnits(client, [template])).get(template)?.revision ?? 0;
+  await writeUnits(session, [{ name: template, options: content.options, ifRevision }]);
+  out.note(`${template} is rolled out`);
+}
+
+/** A rollout takes a while, so this reads afresh: an instance that was destroyed meanwhile must not come back. */
+async function update(session: Session, names: readonly string[], { options }: Content) {
+  const units = [...(await readUnits(session.client, names)).values()];
+  return writeUnits(
+    session,
+    units.map(({ name, revision }) => ({ name, options, ifRevision: revision })),
+  );
+}
+
+/** Stricter than a start: a crash is a failure even if the unit is then restarted. */
+function judgeUpdated(status: Status, { hash }: Content): Verdict {
+  const { unit, states } = status;
+  if (unit.hash !== hash) return { is: 'failed', text: 'was given other content by someone else' };
+  const crashed = states.find((state) => state.hash === hash && isRestarting(state));
+  return crashed ? { is: 'failed', text: describe(crashed) } : judge(status);
+}

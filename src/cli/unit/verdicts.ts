@@ -1,0 +1,57 @@
+import { count } from '../text.js';
+import type { Status, UnitState } from './reads.js';
+
+/** How a unit stands towards its desired state. `text` goes after its name. */
+export interface Verdict {
+  is: 'reached' | 'pending' | 'failed';
+  text: string;
+}
+
+const reached = (text: string): Verdict => ({ is: 'reached', text });
+const pending = (text: string): Verdict => ({ is: 'pending', text });
+
+/** A machine with such a report may have a process for the unit. */
+export const isBusy = ({ activeState }: UnitState) => activeState !== 'inactive' && activeState !== 'failed';
+
+export const stateOf = ({ activeState, subState }: UnitState) => `${activeState} (${subState})`;
+
+export const isRestarting = ({ subState }: UnitState) => subState === 'auto-restart';
+
+/** The first line of an agent's message is the cause; the unit's last output follows. */
+export function describe(state: UnitState): string {
+  const [cause] = state.message?.split('\n') ?? [];
+  return `is ${stateOf(state)} on ${state.machineId}${cause ? `: ${cause}` : ''}`;
+}
+
+export function judge(status: Status): Verdict {
+  const { unit, machineIds, states } = status;
+  if (unit.desiredState === 'inactive') {
+    const machineId = unit.stoppingOn ?? machineIds[0] ?? states.find(isBusy)?.machineId;
+    return machineId ? pending(`is still on ${machineId}`) : reached('unloaded');
+  }
+  if (unit.finished) return reached('finished');
+  if (machineIds.length === 0) return pending('is not placed');
+
+  const byMachine = new Map(states.map((state) => [state.machineId, state]));
+  const verdicts = machineIds.map((id) => judgeOn(id, byMachine.get(id), status));
+  const worst = verdicts.find(({ is }) => is === 'failed') ?? verdicts.find(({ is }) => is === 'pending');
+  const where = unit.global ? count(machineIds.length, 'machine') : machineIds[0];
+  return worst ?? reached(`${verdicts[0]?.text} on ${where}`);
+}
+
+function judgeOn(machineId: string, state: UnitState | undefined, { unit }: Status): Verdict {
+  if (!state) return pending(`is placed on ${machineId}, which has not reported on it`);
+  if (state.hash !== unit.hash) return pending(`still has its old content on ${machineId}`);
+  if (unit.desiredState === 'loaded') return isBusy(state) ? pending(describe(state)) : reached('loaded');
+  if (state.activeState === 'active') return reached('active');
+  if (state.activeState === 'inactive' && state.subState === 'exited') return reached('finished');
+  // A failure from before the unit was last written says nothing about this start.
+  const hasFailed = state.activeState === 'failed' && state.revision > unit.revision;
+  return { is: hasFailed ? 'failed' : 'pending', text: describe(state) };
+}
+
+/** For `stop`, which does not care whether any machine has the unit loaded. */
+export function judgeStopped({ states }: Status): Verdict {
+  const busy = states.find(isBusy);
+  return busy ? pending(describe(busy)) : reached('stopped');
+}

@@ -1,0 +1,123 @@
+import { dirname, join } from 'node:path';
+import { templateOf } from '../../unitfile/name.js';
+import type { UnitOption } from '../../unitfile/syntax.js';
+import type { Session } from '../menu.js';
+import { someOf } from '../text.js';
+import { type Content, readUnitFile } from './files.js';
+import type { Named } from './names.js';
+import { readUnits, type Unit } from './reads.js';
+
+const MAX_BATCH_UNITS = 1000;
+/** Leaves room, within a request and a transaction, for what the gateway adds. */
+const MAX_BATCH_BYTES = 512 * 1024;
+
+export type RunState = Unit['desiredState'];
+
+export interface Write {
+  name: string;
+  options?: UnitOption[];
+  desiredState?: RunState;
+  /** Always given, so that nothing which another changed or destroyed since we read it is overwritten. */
+  ifRevision: number;
+}
+
+/** Writes in batches, each all or nothing, and prints the gateway's warnings. */
+export async function writeUnits({ client, out }: Session, writes: readonly Write[]): Promise<Unit[]> {
+  const written: Unit[] = [];
+  const warned = new Map<string, string[]>();
+  try {
+    for (const units of sizedBatches(writes)) {
+      const { data } = await client.api.POST('/v1/units', { body: { units } });
+      for (const { warnings = [], ...unit } of data.items) {
+        written.push(unit);
+        for (const warning of warnings) warned.set(warning, [...(warned.get(warning) ?? []), unit.name]);
+      }
+    }
+    return written;
+  } catch (error) {
+    if (written.length === 0) throw error;
+    throw new Error(
+      `${(error as Error).message} (the first ${written.length} of ${writes.length} were written)`,
+    );
+  } finally {
+    for (const [warning, names] of warned) out.note(`warning: ${someOf(names)}: ${warning}`);
+  }
+}
+
+function* sizedBatches(writes: readonly Write[]): Generator<Write[]> {
+  let batch: Write[] = [];
+  let bytes = 0;
+  for (const write of writes) {
+    batch.push(write);
+    bytes += Buffer.byteLength(JSON.stringify(write));
+    if (batch.length < MAX_BATCH_UNITS && bytes < MAX_BATCH_BYTES) continue;
+    yield batch;
+    [batch, bytes] = [[], 0];
+  }
+  if (batch.length > 0) yield batch;
+}
+
+interface Intent {
+  /** Without one, a new unit is inactive and an old one stays as it is. */
+  desiredState?: RunState;
+  /** Whether local files, and templates, overrule what the gateway has for a unit. */
+  replace: boolean;
+}
+
+/** Finds each unit's content: on the gateway, in its own file, or in its template, here or there. */
+export async function planWrites(
+  { client, out }: Session,
+  units: readonly Named[],
+  { desiredState, replace }: Intent,
+): Promise<Write[]> {
+  const stored = await readUnits(
+    client,
+    units.flatMap(({ name }) => [name, templateOf(name) ?? name]),
+  );
+  const writes = new Map<string, Write>();
+  const templates = new Map<string, Content | undefined>();
+
+  /** Settles between a local file and the gateway's copy. */
+  async function choose({ name, path }: Named): Promise<Content | undefined> {
+    const [local, remote] = [await readUnitFile(path, out), stored.get(name)];
+    if (replace || !remote) return local;
+    if (local && local.hash !== remote.hash) {
+      out.note(`warning: ${path} differs from the gateway's ${name}, which is used; --replace uploads it`);
+    }
+    return undefined;
+  }
+
+  function plan(name: string, content: Content | undefined, state: RunState | undefined): void {
+    const before = stored.get(name);
+    writes.set(name, {
+      name,
+      options: content?.options,
+      desiredState: state ?? (before ? undefined : 'inactive'),
+      ifRevision: before?.revision ?? 0,
+    });
+  }
+
+  async function fromTemplate({ name, path }: Named): Promise<Content | undefined> {
+    const template = templateOf(name);
+    if (!template) return undefined;
+    const templatePath = join(dirname(path), template);
+    if (!templates.has(templatePath)) {
+      const local = await choose({ name: template, path: templatePath });
+      if (local) plan(template, local, undefined);
+      templates.set(templatePath, local ?? stored.get(template));
+    }
+    return replace || !stored.has(name) ? templates.get(templatePath) : undefined;
+  }
+
+  for (const unit of units) {
+    const { name, path } = unit;
+    const content = (await choose(unit)) ?? (await fromTemplate(unit));
+    if (!content && !stored.has(name)) {
+      const template = templateOf(name);
+      const sought = template ? `neither it nor its template ${template} is` : 'it is not';
+      throw new Error(`cannot find ${name}: ${sought} on the gateway or in ${dirname(path)}/`);
+    }
+    plan(name, content, desiredState);
+  }
+  return [...writes.values()];
+}

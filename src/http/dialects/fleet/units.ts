@@ -1,0 +1,117 @@
+import Type, { type Static } from 'typebox';
+import { hasCode, ignoring, invalid, quote, Refusal } from '../../../core/errors.js';
+import { RACED, untilWon } from '../../../core/transactions.js';
+import type { Units } from '../../../core/units/index.js';
+import type { UnitState } from '../../../core/units/records.js';
+import type { Unit } from '../../../core/units/status.js';
+import { hashOptions } from '../../../unitfile/hash.js';
+import { unitNameFault } from '../../../unitfile/name.js';
+import type { Routes } from '../../route.js';
+import { choice } from '../../v1/schemas.js';
+import { BASE, NameParams, PageParams, pageQuery, toPage } from './wire.js';
+
+const UnitBody = Type.Object({
+  name: Type.Optional(Type.String()),
+  desiredState: Type.Optional(choice(['inactive', 'loaded', 'launched', ''])),
+  options: Type.Optional(
+    Type.Array(
+      Type.Object({ section: Type.String(), name: Type.String(), value: Type.Optional(Type.String()) }),
+    ),
+  ),
+});
+
+const StateQuery = Type.Object({
+  machineID: Type.Optional(Type.String()),
+  unitName: Type.Optional(Type.String()),
+  ...PageParams,
+});
+
+const toUnit = ({ name, options, desiredState, currentState, machineId }: Unit) => ({
+  name,
+  options: options.map((option) => ({ ...option, value: option.value || undefined })),
+  desiredState,
+  currentState,
+  machineID: machineId,
+});
+
+const toState = (state: UnitState) => ({
+  name: state.name,
+  hash: state.hash,
+  machineID: state.machineId,
+  systemdLoadState: state.loadState,
+  systemdActiveState: state.activeState,
+  systemdSubState: state.subState,
+});
+
+export const unitRoutes: Routes = (app, { units, reports }) => {
+  const reading = { role: 'read' } as const;
+  const writing = { role: 'admin' } as const;
+  const named = { params: NameParams };
+
+  app.get(
+    `${BASE}/units`,
+    { config: reading, schema: { querystring: Type.Object(PageParams) } },
+    async (request) => toPage('units', await units.list(pageQuery(request.query)), toUnit),
+  );
+
+  app.get(`${BASE}/units/:name`, { config: reading, schema: named }, async ({ params }) =>
+    toUnit(await units.get(params.name)),
+  );
+
+  app.put(
+    `${BASE}/units/:name`,
+    { config: writing, schema: { ...named, body: UnitBody } },
+    async ({ params, body }, reply) => reply.code(await setUnit(units, params.name, body)).send(),
+  );
+
+  app.delete(`${BASE}/units/:name`, { config: writing, schema: named }, async ({ params }, reply) => {
+    await units.destroy(params.name);
+    return reply.code(204).send();
+  });
+
+  app.get(`${BASE}/state`, { config: reading, schema: { querystring: StateQuery } }, async ({ query }) => {
+    const filter = { name: query.unitName || undefined, machineId: query.machineID || undefined };
+    return toPage('states', await reports.listStates({ ...filter, ...pageQuery(query) }), toState);
+  });
+
+  app.get(`${BASE}/state/:name`, { config: reading, schema: named }, async ({ params: { name } }) => {
+    // fleetctl judges a start by this, so a state that another machine left behind must not answer.
+    const { machineId } = await units.get(name);
+    const [state] = (await reports.listStates({ name, machineId, limit: 1 })).items;
+    if (!state) throw new Refusal('not_found', `no machine has reported a state for unit ${quote(name)}`);
+    return toState(state);
+  });
+};
+
+/** fleet's PUT: new or changed options make the unit afresh (201); otherwise it sets the desired state (204). */
+async function setUnit(units: Units, name: string, body: Static<typeof UnitBody>): Promise<201 | 204> {
+  const fault = unitNameFault(name);
+  if (fault) throw invalid(`${quote(name)} is not a unit name: ${fault}`);
+  if (body.name && body.name !== name) {
+    throw invalid(`the URL names unit ${quote(name)}, but the body names ${quote(body.name)}`);
+  }
+  const options = (body.options ?? []).map((option) => ({ ...option, value: option.value ?? '' }));
+  const desiredState = body.desiredState || undefined;
+
+  return untilWon(async () => {
+    const before = await units.get(name).catch(ignoring('unit_not_found'));
+    const isNew = options.length > 0 && hashOptions(options) !== before?.hash;
+    if (!isNew && !before) throw conflict(`unit ${quote(name)} does not exist, so it needs options`);
+    if (!isNew && !desiredState) throw conflict(`unit ${quote(name)} exists; give desiredState to change it`);
+    try {
+      await units.put({
+        name,
+        options: isNew ? options : undefined,
+        desiredState: desiredState ?? 'inactive',
+        ifRevision: before?.revision ?? 0,
+      });
+      return isNew ? 201 : 204;
+    } catch (error) {
+      if (hasCode(error, 'revision_mismatch')) return RACED;
+      throw error;
+    }
+  });
+}
+
+/** fleet's errors carry only a status, so any code that means 409 will do. */
+const conflict = (message: string) => new Refusal('revision_mismatch', message);
