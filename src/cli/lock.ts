@@ -44,6 +44,7 @@ export function addLock(program: Command): void {
     .option('--holder <name>', 'shown to others as the holder (default: the host name)')
     .addHelpText('after', HELP)
     .action(async (name: string, [file = '', ...args]: string[], flags: Flags, command: Command) => {
+      if (file === '') throw new Error('the command is empty');
       const { runLocked } = await import('../agent/lock/index.js');
       const { code, complaint } = await runLocked(await connectionOf(command), {
         name,
