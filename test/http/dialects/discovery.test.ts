@@ -67,7 +67,7 @@ onBothStores("etcd's discovery protocol", (gateway) => {
 
   test('latecomers are bounded', async () => {
     const path = await create(1);
-    for (let n = 0; n <= MAX_LATECOMERS; n++) await join(path, `m${n}`);
+    for (let n = 0; n <= MAX_LATECOMERS; n++) expect((await join(path, `m${n}`)).status).toBe(201);
     expect((await join(path, 'last')).body.cause).toContain('the cluster is full');
   });
 

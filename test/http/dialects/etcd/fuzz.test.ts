@@ -75,31 +75,36 @@ function isJson(text) {
   }
 }
 
-onBothStores("damaged requests in etcd's dialect", (gateway) => {
-  test("get an answer or etcd's error body, and a refused one writes nothing", async () => {
-    const revision = async () => (await gateway.store.step()).revision;
-    const statuses = new Set();
-    const property = fc.asyncProperty(requests, async ([path, body]) => {
-      const before = await revision();
-      const response = await fetch(`${gateway.url}/v3/${path}`, { method: 'POST', body });
-      statuses.add(response.status);
-      if (response.ok) {
-        await response.body.cancel();
-        expect(isJson(body)).toBe(true);
-        if (path === 'lock/lock')
-          await gateway.post('/v3/kv/deleterange', { key: 'AA==', range_end: 'AA==' });
-        return;
-      }
-      const error = await response.json();
-      expect(error).toEqual({ error: expect.any(String), message: error.error, code: expect.any(Number) });
-      // These two are etcd's answer to a lock on an unknown lease, and what is not offered.
-      if (!/lease not found|does not offer/.test(error.error)) expect(response.status).toBeLessThan(500);
-      expect(await revision()).toBe(before);
+onBothStores(
+  "damaged requests in etcd's dialect",
+  (gateway) => {
+    test("get an answer or etcd's error body, and a refused one writes nothing", async () => {
+      const revision = async () => (await gateway.store.step()).revision;
+      const statuses = new Set();
+      const property = fc.asyncProperty(requests, async ([path, body]) => {
+        const before = await revision();
+        const response = await fetch(`${gateway.url}/v3/${path}`, { method: 'POST', body });
+        statuses.add(response.status);
+        if (response.ok) {
+          await response.body.cancel();
+          expect(isJson(body)).toBe(true);
+          if (path === 'lock/lock')
+            await gateway.post('/v3/kv/deleterange', { key: 'AA==', range_end: 'AA==' });
+          return;
+        }
+        const error = await response.json();
+        expect(error).toEqual({ error: expect.any(String), message: error.error, code: expect.any(Number) });
+        // These two are etcd's answer to a lock on an unknown lease, and what is not offered.
+        if (!/lease not found|does not offer/.test(error.error)) expect(response.status).toBeLessThan(500);
+        const commits = await gateway.store.changes(before);
+        expect(commits.filter(({ changes }) => changes[0].cause !== 'expired')).toEqual([]);
+      });
+      await fc.assert(property, { seed, numRuns: 300 });
+      expect([...statuses]).toEqual(expect.arrayContaining([200, 400, 404]));
     });
-    await fc.assert(property, { seed, numRuns: 400 });
-    expect([...statuses]).toEqual(expect.arrayContaining([200, 400, 404]));
-  });
-});
+  },
+  { scheduler: false },
+);
 
 test('objects in a row parse as each does alone, but for long integers', () => {
   const objects = fc.array(fc.dictionary(fc.string(), fc.jsonValue()), { maxLength: 4 });

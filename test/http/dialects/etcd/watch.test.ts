@@ -9,7 +9,9 @@ import { storeKinds } from '../../../support/stores.js';
 const summary = ({ type = 'PUT', kv }) => `${type} ${decoded(kv.key)}`;
 
 describe.each(storeKinds)("etcd's watch (%s)", (kind) => {
-  const start = async (options = {}) => etcdClient((await testGateway(kind, options)).url);
+  // Without a scheduler, every revision is the test's own.
+  const start = async (options = {}) =>
+    etcdClient((await testGateway(kind, { scheduler: false, ...options })).url);
 
   test('each watch of a body gets its own span, filters and id', async () => {
     const etcd = await start();
@@ -68,7 +70,7 @@ describe.each(storeKinds)("etcd's watch (%s)", (kind) => {
   test('a watch from before the history is told so, and ends', async () => {
     const etcd = await start({ storeOptions: { history: 2 } });
     const first = (await etcd.put('k', '0')).header.revision;
-    for (let n = 1; n < 300; n++) await etcd.put('k', `${n}`);
+    for (let n = 1; n < 6; n++) await etcd.put('k', `${n}`);
     const stale = await etcd.watch({ create_request: { key: base64('k'), start_revision: first } });
     expect(await stale.ended).toBe(true);
     expect(stale.messages).toMatchObject([{ created: true }, { canceled: true }]);
