@@ -15,3 +15,12 @@ export async function openBuiltGateway(kind, { storeOptions = {}, ...options } =
   const gateway = await built.startGateway({ port: 0, store, ...options });
   return { ...gateway, ...httpClient(gateway.url), store, port: Number(new URL(gateway.url).port) };
 }
+
+/** Leases `first` to `last`, straight into the store. */
+export async function grantMany({ store }, first, last) {
+  for (let from = first; from <= last; from += 1000) {
+    const ids = Array.from({ length: Math.min(1000, last - from + 1) }, (_, index) => `${from + index}`);
+    const meta = (id) => JSON.stringify({ holder: `node-${id}.rack` });
+    await store.transact({ ops: ids.map((id) => ({ op: 'grant', id, ttlMs: 3_600_000, meta: meta(id) })) });
+  }
+}

@@ -219,7 +219,7 @@ test('the policy lets no script turn text into markup', async () => {
   await expect.poll(() => page.title()).toBe('require-trusted-types-for');
 });
 
-test('it follows the system theme, remembers a choice, and fits a phone', async () => {
+test('it follows the system theme, remembers a choice, and fits any screen down to a phone', async () => {
   const gateway = await gatewayForPage('memory');
   const long = 'x'.repeat(1000);
   const lease = await gateway.grant(600_000, { holder: long, labels: { [long]: long } });
@@ -237,7 +237,14 @@ test('it follows the system theme, remembers a choice, and fits a phone', async 
   for (const title of ['Leases', 'Locks', 'Machines', 'Units']) {
     await goTo(title);
     await expect.poll(rows).not.toEqual([]);
-    expect(await overflow(), title).toBe(0);
+    // On either side of each change of layout, nothing sticks out and no name is squeezed away.
+    for (const width of [1340, 1120, 1040, 860, 360]) {
+      await page.setViewportSize({ width, height: 740 });
+      expect(await overflow(), `${title} at ${width}`).toBe(0);
+      expect((await page.locator('td').first().boundingBox()).width, `${title} at ${width}`).toBeGreaterThan(
+        110,
+      );
+    }
   }
 
   const isDark = async () =>

@@ -1,4 +1,7 @@
+import { once } from 'node:events';
+import { createServer, request } from 'node:http';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { grantMany } from '../dashboard/built-gateway.js';
 import { gatewayForPage, useDashboard } from '../dashboard/page.js';
 import { freePort } from '../support/processes.js';
 import { randomPrefix, storeKinds } from '../support/stores.js';
@@ -20,15 +23,6 @@ async function openThroughProxy(gateway) {
     await expect.poll(view.status).toMatch('Live');
   }
   return { ...view, whileCutOff };
-}
-
-/** Leases `first` to `last`, straight into the store. */
-async function grantMany({ store }, first, last) {
-  for (let from = first; from <= last; from += 1000) {
-    const ids = Array.from({ length: Math.min(1000, last - from + 1) }, (_, index) => `${from + index}`);
-    const meta = (id) => JSON.stringify({ holder: `node-${id}.rack` });
-    await store.transact({ ops: ids.map((id) => ({ op: 'grant', id, ttlMs: 3_600_000, meta: meta(id) })) });
-  }
 }
 
 describe.each(storeKinds)('the dashboard under strain (%s)', (kind) => {
@@ -145,4 +139,27 @@ test('a hidden tab reads nothing, and catches up when it is shown', async () => 
   expect(requests.slice(before)).toEqual([]);
   await setHidden(false);
   await expect.poll(rows).toHaveLength(1);
+});
+
+test("it works under a proxy's path prefix", async () => {
+  const gateway = await gatewayForPage('memory');
+  const proxy = createServer((incoming, outgoing) => {
+    const { method, headers, url } = incoming;
+    const upstream = request(gateway.url + url.replace('/leasehold', ''), { method, headers }, (reply) =>
+      reply.pipe(outgoing.writeHead(reply.statusCode, reply.headers)),
+    );
+    incoming.pipe(upstream.on('error', () => outgoing.destroy()));
+  });
+  await once(proxy.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => proxy.close().closeAllConnections());
+
+  const url = `http://127.0.0.1:${proxy.address().port}/leasehold`;
+  const { sees, button, goTo } = await open({ url }, 'leases');
+  await sees(`curl ${url}/v1/leases`);
+  const id = await gateway.grant(600_000);
+  await button(`Revoke lease ${id}`).click();
+  await button('Revoke').click();
+  await sees(`Revoked lease ${id}`);
+  await goTo('Kubernetes');
+  await sees('No lease records');
 });

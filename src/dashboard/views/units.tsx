@@ -48,7 +48,7 @@ const columns: Column<Unit>[] = [
     ),
   },
   { title: 'State', kind: 'narrow', cell: (unit) => <StateBadge unit={unit} /> },
-  { title: 'Where', kind: 'wide', cell: (unit) => <Where unit={unit} /> },
+  { title: 'Where', cell: (unit) => <Where unit={unit} /> },
   {
     title: 'Actions',
     kind: 'actions',
