@@ -114,11 +114,23 @@ export class AssignmentFeed {
   }
 }
 
+/** What the store says of one unit on one machine. */
+interface Finding {
+  unit: string;
+  assignment?: Assignment;
+  /** The scheduler has found that the unit's present rules hold here. */
+  admitted?: boolean;
+  /** The token of a placement that waits for this machine to stop the unit. */
+  stopping?: Revision;
+}
+
 /** One stream. A change only marks a unit; what is sent comes from reading it, so it is never out of order. */
 class Follower {
   readonly #tracked = new Set<string>();
   readonly #stale = new Set<string>();
   readonly #sent = new Map<string, Pick<Assignment, 'token' | 'revision' | 'finished'>>();
+  /** By unit, the token that the machine was last told to give up. */
+  readonly #dismissed = new Map<string, Revision>();
   #subscription: Subscription | undefined;
   #reading = true;
   #closed = false;
@@ -132,11 +144,10 @@ class Follower {
   async start(units: string[], lease: string, revision: Revision): Promise<void> {
     const { machineId } = this;
     const assignments: Assignment[] = [];
-    const stopping: string[] = [];
     try {
       for (const found of await this.#read(units)) {
         if (found.assignment) assignments.push(found.assignment);
-        else if (found.stopping) stopping.push(found.unit);
+        else if (found.stopping) this.#dismissed.set(found.unit, found.stopping);
       }
     } catch (error) {
       this.close();
@@ -151,6 +162,7 @@ class Follower {
       onReset: () => this.end(),
       onError: (error) => this.end(error),
     });
+    const stopping = [...this.#dismissed.keys()];
     this.listener.onAssignments({ machineId, lease, assignments, stopping, revision });
     this.#catchUp().catch((error) => this.end(error));
   }
@@ -191,19 +203,22 @@ class Follower {
     while (this.#stale.size > 0 && !this.#closed) {
       const units = [...this.#stale];
       this.#stale.clear();
-      for (const { unit, assignment, admitted } of await this.#read(units)) {
-        if (!this.#closed) this.#tell(unit, assignment, admitted);
-      }
+      for (const found of await this.#read(units)) if (!this.#closed) this.#tell(found);
     }
     this.#reading = false;
   }
 
-  #tell(unit: string, assignment: Assignment | undefined, admitted: boolean): void {
+  #tell({ unit, assignment, admitted, stopping }: Finding): void {
     const sent = this.#sent.get(unit);
-    if (sent && sent.token !== assignment?.token) {
+    // A move waits for this machine's word, so it hears of the stop even if it never heard of the unit.
+    const untold = stopping === this.#dismissed.get(unit) ? undefined : stopping;
+    const over = sent && sent.token !== assignment?.token ? sent.token : untold;
+    if (over !== undefined) {
       this.#sent.delete(unit);
-      this.listener.onUnassigned({ unit, token: sent.token });
+      this.#dismissed.set(unit, stopping ?? over);
+      this.listener.onUnassigned({ unit, token: over });
     }
+    if (!this.#tracked.has(unit)) this.#dismissed.delete(unit);
     // New rules reach the agent only once the scheduler has found that they hold here.
     if (!assignment || !admitted) return;
     const { token, revision, finished } = assignment;
@@ -216,7 +231,7 @@ class Follower {
     this.#sent.set(unit, { token, revision, finished });
   }
 
-  async #read(units: string[]) {
+  async #read(units: string[]): Promise<Finding[]> {
     const { machineId } = this;
     for (const unit of units) {
       this.#tracked.add(unit);
@@ -233,7 +248,7 @@ class Follower {
       const unit = stored[0] && decodeUnit(stored[0]);
       if (!placement && this.#tracked.delete(name)) this.feed.untrack(name, this);
       if (placement?.phase !== 'assigned' || !unit || unit.desiredState === 'inactive') {
-        return { unit: name, stopping: placement?.phase === 'stopping', admitted: false };
+        return { unit: name, stopping: placement?.phase === 'stopping' ? placement.token : undefined };
       }
       const { options, hash, desiredState, revision } = unit;
       const finished = ranOnce.length + ranHere.length > 0;

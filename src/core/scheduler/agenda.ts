@@ -83,7 +83,9 @@ export class Agenda {
     const { cluster } = this;
     if (isNew) this.#mayRetry('followers');
     else this.#noteRoom(machineId);
-    this.#add(unit, machineId);
+    // What the scheduler has just assigned needs no second look.
+    const placement = cluster.placementsOf(unit).get(machineId);
+    if (!isNew || placement?.by !== 'scheduler' || placement.phase !== 'assigned') this.#add(unit, machineId);
 
     const successor = isNew || cluster.globals.has(unit) ? undefined : cluster.currentPlacement(unit);
     if (successor) this.#add(unit, successor.machineId);

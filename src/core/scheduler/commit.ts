@@ -4,15 +4,25 @@ import { ignoring } from '../errors.js';
 import { ledgerKeys } from '../machines/records.js';
 import { atRevision, RACED } from '../transactions.js';
 import { unchangedSince } from '../units/reads.js';
-import { activityKeys, assignmentKeys, encodePlacement, placementKeys, unitKeys } from '../units/records.js';
+import {
+  activityKeys,
+  assignmentKeys,
+  encodePlacement,
+  lastChangeKey,
+  NOTE_CHANGE,
+  placementKeys,
+  unitKeys,
+} from '../units/records.js';
 import type { Cluster } from './cluster.js';
 import { type Action, addLoad, type Load } from './model.js';
 
 export interface Extras {
   /** More that must hold, such as the scheduler's lock. */
   when?: readonly Condition[];
-  /** A unit that must be as it was read, with no new placement, even if no action concerns it. */
+  /** A unit that this changes, and that must be as it was read even if no action concerns it. */
   dependsOn?: string;
+  /** Demands that no unit at all was edited or placed meanwhile: far cheaper to check, but easier to lose. */
+  inBulk?: boolean;
   /** Written in the same transaction. */
   ops?: readonly Op[];
 }
@@ -51,8 +61,14 @@ export async function commit(
       when.push(atRevision(activityKeys.key(machineId, unit), host.activity.get(unit)?.revision ?? 0));
     }
   }
-  for (const unit of units) when.push(atRevision(unitKeys.key(unit), cluster.units.get(unit)?.revision ?? 0));
-  for (const unit of arriving) when.push(unchangedSince(placementKeys.span(unit), cluster.revision));
+  if (extras.inBulk) {
+    when.push(unchangedSince({ key: lastChangeKey }, cluster.revision));
+  } else {
+    for (const unit of units)
+      when.push(atRevision(unitKeys.key(unit), cluster.units.get(unit)?.revision ?? 0));
+    for (const unit of arriving) when.push(unchangedSince(placementKeys.span(unit), cluster.revision));
+  }
+  if (arriving.size > 0) ops.push(NOTE_CHANGE);
   for (const [machineId, load] of loads)
     ops.push({ op: 'put', key: ledgerKeys.key(machineId), value: fromJson(load) });
 

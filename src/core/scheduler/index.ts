@@ -11,6 +11,8 @@ import { plan } from './planner.js';
 
 /** Placement changes in one transaction: it holds the store for some milliseconds, and renewals wait behind it. */
 const MAX_BATCH_STEPS = 200;
+/** From this size, guarding each unit by itself costs more than the odd lost race. */
+const MIN_BULK_ACTIONS = 50;
 const STORE_RETRY_MS = 100;
 /** How long a machine whose lease was full is passed over. */
 const FULL_LEASE_RETRY_MS = 5000;
@@ -58,6 +60,8 @@ export class Scheduler {
 class Shift {
   #steps = MAX_BATCH_STEPS;
   #idle = false;
+  /** A commit has lost a race since there was last nothing to do. */
+  #contended = false;
   /** By machine id, when to try its lease again. */
   readonly #fullLeases = new Map<string, number>();
 
@@ -94,6 +98,7 @@ class Shift {
     const jobs = agenda.next();
     if (jobs.length === 0) {
       this.#idle = true;
+      this.#contended = false;
       await this.mirror.changed(this.#fullLeases.size > 0 ? FULL_LEASE_RETRY_MS : undefined);
       this.#idle = false;
       return 0;
@@ -108,14 +113,19 @@ class Shift {
     }
     // A smaller batch has fewer guards, so a busy cluster cannot starve the scheduler.
     this.#steps = Math.ceil(this.#steps / 2);
+    this.#contended = true;
     const now = await store.transact({ when: this.term.fence, ops: [] });
     return now.succeeded ? now.revision : undefined;
   }
 
   /** A batch that the store cannot hold counts as lost, so it shrinks until the machine at fault is found. */
   async #commit(actions: Action[]): Promise<Revision | typeof RACED> {
+    const inBulk = !this.#contended && actions.length >= MIN_BULK_ACTIONS;
     try {
-      return await commit(this.context.store, this.mirror.cluster, actions, { when: this.term.fence });
+      return await commit(this.context.store, this.mirror.cluster, actions, {
+        when: this.term.fence,
+        inBulk,
+      });
     } catch (error) {
       if (this.#steps > 1 && hasCode(error, 'lease_full', 'too_large')) return RACED;
       if (!hasCode(error, 'lease_full')) throw error;

@@ -28,11 +28,14 @@ export function planRebalance(cluster: Cluster): Rebalance {
   const actions = drafting(cluster, (draft) => {
     const spent = new Set<Host>();
     const stuck = new Set<string>();
+    const untried = new Map<Host, Placement[][]>();
     let movesAtLastPass = 0;
     while (moves.length < MAX_REBALANCE_MOVES) {
       const source = fullest(cluster, spent);
       if (source) {
-        const made = relieve(draft, source, stuck);
+        const families = untried.get(source) ?? familiesOn(cluster, source);
+        untried.set(source, families);
+        const made = relieve(draft, source, families, stuck);
         if (made.length === 0) spent.add(source);
         moves.push(...made);
       } else if (moves.length > movesAtLastPass) {
@@ -40,6 +43,7 @@ export function planRebalance(cluster: Cluster): Rebalance {
         movesAtLastPass = moves.length;
         spent.clear();
         stuck.clear();
+        untried.clear();
       } else {
         return;
       }
@@ -57,9 +61,9 @@ function fullest(cluster: Cluster, spent: ReadonlySet<Host>): Host | undefined {
   return undefined;
 }
 
-/** Moves one family off `source`: the smallest that can go. `stuck` collects shapes that nobody takes. */
-function relieve(draft: Draft, source: Host, stuck: Set<string>): Move[] {
-  for (const family of familiesOn(draft.cluster, source)) {
+/** Uses up `families` until one can leave `source`. `stuck` collects the shapes that nobody takes. */
+function relieve(draft: Draft, source: Host, families: Placement[][], stuck: Set<string>): Move[] {
+  for (let family = families.shift(); family; family = families.shift()) {
     const [first] = family;
     if (!first || stuck.has(shapeOf(first))) continue;
     const targets = emptierHosts(draft.cluster, source.count - family.length);

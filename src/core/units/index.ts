@@ -18,6 +18,7 @@ import {
   decodeUnit,
   finishedKeys,
   heartbeatKeys,
+  NOTE_CHANGE,
   type StoredUnit,
   stateKeys,
   unitKeys,
@@ -150,6 +151,7 @@ export class Units {
       }
       return { name, record, before, changed, warnings };
     });
+    if (results.some(({ before, changed }) => before && changed)) ops.push(NOTE_CHANGE);
     const when: Condition[] = names.map((name) =>
       atRevision(unitKeys.key(name), found.get(name)?.revision ?? 0),
     );

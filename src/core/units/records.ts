@@ -1,6 +1,7 @@
 import { type Bytes, fromJson, fromText, toJson } from '../../store/bytes.js';
-import type { Entry, Revision } from '../../store/contract.js';
-import { parseRuleText, ruleTextOf } from '../../unitfile/rules.js';
+import type { Entry, Put, Revision } from '../../store/contract.js';
+import { expandSpecifiers, isTemplate } from '../../unitfile/name.js';
+import { parseRuleText, type Rules, ruleTextOf } from '../../unitfile/rules.js';
 import type { UnitOption } from '../../unitfile/syntax.js';
 import { quote, Refusal } from '../errors.js';
 import { spaces } from '../keyspace.js';
@@ -26,6 +27,10 @@ export const heartbeatKeys = spaces.units.within('heartbeat');
  * machine has yet to stop that unit.
  */
 export const activityKeys = spaces.units.within('activity');
+
+/** Rewritten whenever a unit is edited, destroyed or placed, so that one guard can stand for many. */
+export const lastChangeKey = spaces.units.key('last-change');
+export const NOTE_CHANGE: Put = { op: 'put', key: lastChangeKey };
 
 export const BUSY = fromText('busy');
 export const IDLE = fromText('idle');
@@ -61,9 +66,18 @@ export function planningView({
   return { name, desiredState, ruleText, rules: rulesFrom(name, ruleText), revision, createRevision };
 }
 
-const NO_RULES = parseRuleText('', '');
+const MAX_SHARED_RULES = 256;
+const sharedRules = new Map<string, Rules>();
 
-const rulesFrom = (unit: string, text: string) => (text === '' ? NO_RULES : parseRuleText(unit, text));
+/** Units whose rules read the same, as a template's instances often do, share one parsed copy. */
+function rulesFrom(unit: string, text: string): Rules {
+  if (isTemplate(unit)) return parseRuleText(unit, text);
+  const expanded = expandSpecifiers(text, unit);
+  const rules = sharedRules.get(expanded) ?? parseRuleText(unit, text);
+  if (sharedRules.size >= MAX_SHARED_RULES) sharedRules.clear();
+  sharedRules.set(expanded, rules);
+  return rules;
+}
 
 interface PlacementRecord {
   phase: Phase;
@@ -73,22 +87,23 @@ interface PlacementRecord {
   ruleText?: string;
   cpuMillis?: number;
   memoryBytes?: number;
-  born: Revision;
+  /** Only matters with `Replaces`. */
+  born?: Revision;
 }
 
 export type StoredPlacement = Placement & { token: Revision };
 
-export function encodePlacement({
-  phase,
-  by,
-  token,
-  ruleText,
-  cpuMillis,
-  memoryBytes,
-  born,
-}: Placement): Bytes {
-  const terms = ruleText === '' ? {} : { ruleText, cpuMillis, memoryBytes };
-  return fromJson({ phase, by, token, ...terms, born } satisfies PlacementRecord);
+export function encodePlacement(placement: Placement): Bytes {
+  const { phase, by, token, ruleText, rules, cpuMillis, memoryBytes, born } = placement;
+  return fromJson({
+    phase,
+    by,
+    token,
+    ruleText: ruleText || undefined,
+    cpuMillis: cpuMillis || undefined,
+    memoryBytes: memoryBytes || undefined,
+    born: rules.replaces.length > 0 ? born : undefined,
+  } satisfies PlacementRecord);
 }
 
 /** Takes an entry of either index. */
@@ -96,8 +111,8 @@ export function decodePlacement({ key, value, modRevision }: Entry): StoredPlace
   const [unit = '', machineId = ''] = placementKeys.has(key)
     ? placementKeys.parts(key)
     : assignmentKeys.parts(key).reverse();
-  const { phase, by, born, token = modRevision, ...terms } = toJson<PlacementRecord>(value);
-  const { ruleText = '', cpuMillis = 0, memoryBytes = 0 } = terms;
+  const record = toJson<PlacementRecord>(value);
+  const { phase, by, token = modRevision, ruleText = '', cpuMillis = 0, memoryBytes = 0, born = 0 } = record;
   return {
     unit,
     machineId,

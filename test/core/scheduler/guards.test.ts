@@ -33,7 +33,7 @@ describe.each(storeKinds)('the scheduler (%s)', (kind) => {
     const { actions } = plan(cluster, [job], 10);
     expect(plan(cluster, [job], 10).actions).toEqual(actions);
     expect(actions.length).toBeGreaterThan(0);
-    return () => commit(store, cluster, actions);
+    return (extras = {}) => commit(store, cluster, actions, extras);
   };
 
   test.each([
@@ -50,7 +50,17 @@ describe.each(storeKinds)('the scheduler (%s)', (kind) => {
     const core = await open({ scheduler: false });
     const commitPlan = await planFor(core.store, { unit: 'a.service' });
     await interfere(core);
+    expect(await commitPlan({ inBulk: true })).toBe(RACED);
     expect(await commitPlan()).toBe(RACED);
+  });
+
+  test.each([false, true])('commits an undisturbed plan, once (in bulk: %s)', async (inBulk) => {
+    const { store, submit, placements } = await open({ scheduler: false });
+    const commitPlan = await planFor(store, { unit: 'a.service' });
+    await submit('b.service');
+    const token = await commitPlan({ inBulk });
+    expect(await commitPlan({ inBulk })).toBe(RACED);
+    expect((await placements.list({})).items).toMatchObject([{ unit: 'a.service', machineId: 'm1', token }]);
   });
 
   test('has a move refused if the old machine reports meanwhile', async () => {

@@ -212,6 +212,18 @@ onBothRegistries(
       });
     });
 
+    test('a machine is told to stop a unit that it may be running, even if its stream never listed it', async () => {
+      await Promise.all([join('m1'), submit('a.service')]);
+      const { token } = (await place('a.service', 'm1')).body;
+      await report('a.service', 'm1');
+      await desire('a.service', 'inactive');
+      const stream = await gateway.stream('/v1/machines/m1/events');
+      expect((await stream.next()).data).toMatchObject({ assignments: [], stopping: [] });
+      await must('DELETE', '/v1/placements/a.service');
+      expect(await stream.next()).toMatchObject({ event: 'unassigned', data: { unit: 'a.service', token } });
+      stream.close();
+    });
+
     describe('reports', () => {
       test("give the current state only from the unit's own machine, and only while they live", async () => {
         await Promise.all([join('m1'), join('m2'), submit('a.service')]);

@@ -1,5 +1,6 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { MAX_KEYS_PER_LEASE } from '../../../src/store/limits.js';
+import { until } from '../../support/processes.js';
 import { onBothRegistries, registryOf, unitOptions } from '../../support/registry.js';
 
 onBothRegistries('scheduling', (gateway) => {
@@ -116,7 +117,7 @@ onBothRegistries('scheduling', (gateway) => {
   });
 
   test('a lost machine gives up its units at once, and comes back empty', async () => {
-    await join('m1', {}, 250);
+    await until(() => join('m1', {}, 250));
     await submit('a.service');
     await join('m2');
     await expect
