@@ -1,7 +1,8 @@
 import { prefixSpan } from '../../store/bytes.js';
 import type { Condition, LeaseId, Op, Revision } from '../../store/contract.js';
+import { MAX_KEYS_PER_LEASE } from '../../store/limits.js';
 import type { Context } from '../context.js';
-import { invalid, quote, Refusal } from '../errors.js';
+import { invalid, quote } from '../errors.js';
 import { checkName, type Space } from '../keyspace.js';
 import { GatewayLease } from '../leases/gateway-lease.js';
 import { badCursor, type Page, type PageQuery, paginate, type Source } from '../paging.js';
@@ -9,6 +10,8 @@ import { atRevision, readRange, resultOf } from '../transactions.js';
 import { waiting } from '../waiting.js';
 import { Acquisition } from './acquisition.js';
 import { type Hold, LockLayout } from './layout.js';
+import { gatewayFull, notHolder } from './refusals.js';
+import { Turns } from './turns.js';
 
 export const MAX_LOCK_LIMIT = 1000;
 /** Locks looked up by one read of a list. */
@@ -34,6 +37,7 @@ export class Locks {
   readonly layout: LockLayout;
   /** Requests that are waiting, or may yet wait, on this gateway. */
   waiting = 0;
+  readonly #turns: Turns;
   #gatewayLease: Promise<GatewayLease> | undefined;
 
   constructor(
@@ -42,6 +46,7 @@ export class Locks {
     readonly quarantineMs: number,
   ) {
     this.layout = new LockLayout(space);
+    this.#turns = new Turns(context, this.layout);
   }
 
   /**
@@ -57,10 +62,12 @@ export class Locks {
     const claim = { name, lease, holder, limit, quarantineMs: this.quarantineMs };
     const acquisition = new Acquisition(this.context, this.layout, claim);
     if (waitMs === 0) return acquisition.withoutWaiting();
+    // Each waiter's place is a key on this gateway's one lease.
+    if (this.waiting >= MAX_KEYS_PER_LEASE) throw gatewayFull(MAX_KEYS_PER_LEASE);
     this.waiting++;
     try {
       return await waiting([this.context.stopping, hangUp], waitMs, (signal) =>
-        acquisition.inTurn(() => this.#queueLease(), signal),
+        acquisition.inTurn(this.#turns, () => this.#queueLease(), signal),
       );
     } finally {
       this.waiting--;
@@ -78,11 +85,13 @@ export class Locks {
     if (when.length === 0) throw invalid('give the token or the lease that holds the lock');
 
     // A sole holder needs one call. One of several must be looked up first.
-    const sole = await store.transact({
+    const releasing = store.transact({
       when,
       ops: [{ op: 'delete', ...holders }],
       otherwise: [{ op: 'range', ...holders }],
     });
+    this.#turns.expectRelease(name);
+    const sole = await releasing;
     if (sole.succeeded && resultOf('delete', sole).deleted > 0) return;
     const own = (sole.succeeded ? [] : resultOf('range', sole).entries).find(
       (entry) =>
@@ -160,6 +169,3 @@ export class Locks {
     return this.#gatewayLease;
   }
 }
-
-const notHolder = (who: string, name: string) =>
-  new Refusal('not_holder', `${who} does not hold lock ${quote(name)}`);

@@ -1,0 +1,103 @@
+import type { Bytes } from '../../store/bytes.js';
+import type { Change, Revision } from '../../store/contract.js';
+import type { Context } from '../context.js';
+import type { Subscription } from '../events/subscription.js';
+import { leaseAddress } from '../keyspace.js';
+import type { Blocked, Claim } from './attempt.js';
+import type { LockLayout } from './layout.js';
+
+export type Woken = 'try again' | 'lease ended';
+
+/**
+ * Where a gateway's waiters sleep. Each watches only what concerns it alone: the place ahead, or once it is
+ * first in line, the holders. So a release wakes one waiter, however long the queue.
+ */
+export class Turns {
+  /** By lock name: wakes the first in line, if that waiter is on this gateway. */
+  readonly #first = new Map<string, (woken: Woken) => void>();
+
+  constructor(
+    private readonly context: Context,
+    private readonly layout: LockLayout,
+  ) {}
+
+  /**
+   * Call just after sending a release. The next attempt then shares its trip to the store, instead of
+   * waiting for the log. If the release fails, that attempt merely fails too.
+   */
+  expectRelease(name: string): void {
+    this.#first.get(name)?.('try again');
+  }
+
+  /** Resolves when another attempt is worth making. Rejects with the signal's reason. */
+  async wait(claim: Claim, blocked: Blocked & { place: Bytes }, signal: AbortSignal): Promise<Woken> {
+    const { name, lease, limit } = claim;
+    const own = this.layout.holdKey(name, limit, lease);
+    const quarantineLeftMs =
+      blocked.quarantined && !blocked.ahead ? await this.#quarantineLeftMs(claim) : undefined;
+    signal.throwIfAborted();
+
+    const { promise, resolve: wake, reject } = deferred<Woken>();
+    let subscription: Subscription | undefined;
+    const watch = (after: Revision, ahead: Bytes | undefined) => {
+      subscription?.close();
+      if (!ahead) this.#first.set(name, wake);
+      subscription = this.context.feed.watch(after, {
+        prefixes: [ahead ?? this.layout.holders.key(name), blocked.place, own, leaseAddress(lease)],
+        fresh: true,
+        onChanges: (notices) => {
+          const notice = notices.find(({ change }) => concerns(change, own, lease));
+          if (!notice) return;
+          const { change, commit } = notice;
+          if (change.type === 'ended') wake('lease ended');
+          else if (ahead && this.#tookMutex(commit.changes, claim, ahead)) watch(commit.revision, undefined);
+          else wake('try again');
+        },
+        onReset: () => wake('try again'),
+        onError: reject,
+      });
+    };
+    const onAbort = () => reject(signal.reason);
+    const timer =
+      quarantineLeftMs === undefined ? undefined : setTimeout(wake, quarantineLeftMs, 'try again');
+    signal.addEventListener('abort', onAbort);
+    watch(blocked.revision, blocked.ahead);
+    try {
+      return await promise;
+    } finally {
+      subscription?.close();
+      clearTimeout(timer);
+      signal.removeEventListener('abort', onAbort);
+      if (this.#first.get(name) === wake) this.#first.delete(name);
+    }
+  }
+
+  /** Whether the waiter ahead left by taking the only seat. Then this one is first, and an attempt would fail. */
+  #tookMutex([put, left]: Change[], { name, limit, lease }: Claim, ahead: Bytes): boolean {
+    const took =
+      put?.type === 'put' &&
+      put.entry.lease !== lease &&
+      put.entry.key.startsWith(this.layout.holders.key(name, '1'));
+    return limit === 1 && took && left?.type === 'delete' && left.previous.key === ahead;
+  }
+
+  async #quarantineLeftMs({ quarantineMs }: Claim): Promise<number> {
+    const { sinceLossMs = Number.POSITIVE_INFINITY } = await this.context.store.step();
+    return Math.max(quarantineMs - sinceLossMs, 1);
+  }
+}
+
+function concerns(change: Change, own: Bytes, lease: string): boolean {
+  if (change.type === 'put') return change.entry.key === own;
+  return change.type === 'delete' || (change.type === 'ended' && change.lease.id === lease);
+}
+
+/** `Promise.withResolvers`, which Node 20 lacks. */
+function deferred<T>() {
+  let resolve: (value: T) => void = () => {};
+  let reject: (error: unknown) => void = () => {};
+  const promise = new Promise<T>((...settlers) => {
+    [resolve, reject] = settlers;
+  });
+  return { promise, resolve, reject };
+}
