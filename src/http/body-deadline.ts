@@ -1,4 +1,4 @@
-import type { Http2ServerRequest } from 'node:http2';
+import { Http2ServerRequest } from 'node:http2';
 import type { FastifyReply, FastifyRequest, onRequestHookHandler } from 'fastify';
 import { Refusal } from '../core/errors.js';
 
@@ -10,6 +10,8 @@ const LINGER_MS = 1000;
 export function bodyDeadline(timeoutMs = BODY_TIMEOUT_MS): onRequestHookHandler {
   return (request, reply, done) => {
     if (hasBody(request)) {
+      // HTTP/2 need not announce a body in any header, and Fastify would then ignore it.
+      if (request.headers['content-length'] === undefined) request.headers['transfer-encoding'] ??= 'chunked';
       const limitMs = request.routeOptions.config.bodyTimeoutMs ?? timeoutMs;
       const timer = setTimeout(giveUp, limitMs, request, reply, limitMs).unref();
       request.raw.on('close', () => clearTimeout(timer));
@@ -19,12 +21,12 @@ export function bodyDeadline(timeoutMs = BODY_TIMEOUT_MS): onRequestHookHandler 
 }
 
 function hasBody({ raw, headers }: FastifyRequest): boolean {
-  if (raw.httpVersionMajor === 2) return !(raw as unknown as Http2ServerRequest).stream.endAfterHeaders;
+  if (raw instanceof Http2ServerRequest) return !raw.stream.endAfterHeaders;
   return (headers['content-length'] ?? '0') !== '0' || headers['transfer-encoding'] !== undefined;
 }
 
 function giveUp({ raw }: FastifyRequest, reply: FastifyReply, limitMs: number): void {
-  if (raw.complete) return;
+  if (raw.complete || (raw instanceof Http2ServerRequest && raw.stream.state.remoteClose)) return;
   if (!reply.sent && !reply.raw.headersSent) {
     if (raw.httpVersionMajor === 1) reply.header('connection', 'close');
     reply.send(new Refusal('request_timeout', `the body did not arrive within the limit of ${limitMs} ms`));

@@ -77,9 +77,13 @@ test('three gateways restart behind HAProxy with no failed request, lost lock or
   const lease = await balancer.grant(5000);
   const { token } = (await balancer.post('/v1/locks/primary', { lease })).body;
   const watcher = watchKeys(balancer, token);
+  onTestFinished(watcher.stop);
   const failures = [];
   const written = [];
   let restarting = true;
+  onTestFinished(() => {
+    restarting = false;
+  });
   async function work(key) {
     while (restarting) {
       const replies = await Promise.all([
@@ -106,5 +110,4 @@ test('three gateways restart behind HAProxy with no failed request, lost lock or
   await expect.poll(watcher.revisions).toEqual(written.sort((a, b) => a - b));
   expect(watcher.streams.length).toBeGreaterThan(1);
   expect(watcher.streams.filter(({ status }) => status !== 200)).toEqual([]);
-  await watcher.stop();
 });

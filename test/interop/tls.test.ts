@@ -37,6 +37,7 @@ const ca = own.cert;
 function http2Client(url) {
   const session = connect(url, { ca }).on('error', () => {});
   onTestFinished(() => session.destroy());
+  // With no content type or length, which HTTP/2 allows: the body must be read all the same.
   const open = (method, path, headers = {}) =>
     session.request({ ':method': method, ':path': path, ...headers }, { endStream: false });
   async function call(method, path, body = undefined) {

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { fromJson, toJson } from '../../store/bytes.js';
+import { fromJson, successor, toJson } from '../../store/bytes.js';
 import type { Header, Op, Store, Txn } from '../../store/contract.js';
 import { StoreError } from '../../store/errors.js';
 import type { Context } from '../context.js';
@@ -7,6 +7,7 @@ import { Refusal } from '../errors.js';
 import { EVERYTHING, spaces } from '../keyspace.js';
 import { INTERNAL_IDS_FROM } from '../leases/ids.js';
 import { absent, readEntry, readHeader } from '../transactions.js';
+import { lastChangeKey } from '../units/records.js';
 import { type CheckedSnapshot, lineBytes, type SavedKey } from './format.js';
 
 /** Exists while a restore is unfinished. It orders the steps, shuts out other files, and lets a repeat resume. */
@@ -57,11 +58,13 @@ async function writtenSoFar(store: Store, { sha256 }: CheckedSnapshot): Promise<
 async function claim(store: Store, { sha256 }: CheckedSnapshot): Promise<void> {
   const { leases } = await store.listLeases({ after: '', before: INTERNAL_IDS_FROM, limit: 1 });
   if (leases.length > 0) throw notEmpty('leases');
+  // Neither the gateways' own locks nor the mark that the last unit left behind is anyone's data.
   const own = spaces.gatewayLocks.span();
   const { succeeded } = await store.transact({
     when: [
       absent({ key: EVERYTHING.key, end: own.key }),
-      absent({ key: own.end, end: EVERYTHING.end }),
+      absent({ key: own.end, end: lastChangeKey }),
+      absent({ key: successor(lastChangeKey), end: EVERYTHING.end }),
       absent({ key: PROGRESS_KEY }),
     ],
     ops: [{ op: 'put', key: PROGRESS_KEY, value: progressOf(sha256, 0) }],

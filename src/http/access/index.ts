@@ -4,12 +4,14 @@ import { Refusal } from '../../core/errors.js';
 import { readSettingFile } from '../files.js';
 import { Caller } from './caller.js';
 import { issuerOf, redeemTicket } from './tickets.js';
-import { digestOf, MIN_SAFE_TOKEN_LENGTH, parseTokens, type Token } from './tokens.js';
+import { digestOf, isSameSecret, MIN_SAFE_TOKEN_LENGTH, parseTokens, type Token } from './tokens.js';
 
 /** Who may call the gateway, as its tokens file says. */
 export class Access {
   #callers = new Map<string, Caller>();
   #issuers = new Map<string, Token>();
+  /** Each connection's last good header, which saves hashing a token for every renewal. */
+  #lastOn = new WeakMap<object, { authorization: string; caller: Caller }>();
 
   constructor(
     private readonly path: string,
@@ -23,6 +25,7 @@ export class Access {
     const tokens = this.#read();
     const previous = this.#callers;
     this.#callers = new Map();
+    this.#lastOn = new WeakMap();
     this.#issuers = new Map(tokens.map((token) => [issuerOf(token), token]));
     for (const token of tokens) {
       const caller = previous.get(token.digest) ?? new Caller(token);
@@ -46,11 +49,7 @@ export class Access {
   /** Who sent this request, or why that is not known. A token in the header wins over a ticket. */
   identify(request: FastifyRequest, takesTicket: boolean): Caller | Refusal {
     const { authorization } = request.headers;
-    if (authorization) {
-      // etcd's clients send the token bare.
-      const secret = authorization.replace(/^bearer +/i, '');
-      return this.find(secret) ?? unauthorized('the token is not one that this gateway knows');
-    }
+    if (authorization) return this.#byHeader(authorization, request.socket);
     const { ticket } = request.query as { ticket?: unknown };
     if (typeof ticket !== 'string')
       return unauthorized('a token is needed, as "Authorization: Bearer TOKEN"');
@@ -60,6 +59,17 @@ export class Access {
       (token && this.#callers.get(token.digest)) ??
       unauthorized('the ticket has expired or is not valid; POST /v1/tickets gives another')
     );
+  }
+
+  #byHeader(authorization: string, connection: object): Caller | Refusal {
+    const last = this.#lastOn.get(connection);
+    // A balancer's connection carries many clients, so even this comparison must not leak.
+    if (last && isSameSecret(authorization, last.authorization)) return last.caller;
+    // etcd's clients send the token bare.
+    const caller = this.find(authorization.replace(/^bearer +/i, ''));
+    if (!caller) return unauthorized('the token is not one that this gateway knows');
+    this.#lastOn.set(connection, { authorization, caller });
+    return caller;
   }
 
   #read(): Token[] {

@@ -13,11 +13,16 @@ export interface Token {
   name: string;
 }
 
-/**
- * Tokens are looked up by digest, never compared, so the time that a look-up takes says nothing about how
- * much of a guess was right.
- */
+/** Tokens are looked up by digest, so the time taken says nothing about how much of a guess was right. */
 export const digestOf = (secret: string): string => hash('sha256', secret, 'hex');
+
+/** Takes a time that depends only on the guess's length. Unlike `timingSafeEqual`, it needs no Buffers. */
+export function isSameSecret(guess: string, secret: string): boolean {
+  let difference = guess.length ^ secret.length;
+  for (let index = 0; index < guess.length; index++)
+    difference |= guess.charCodeAt(index) ^ secret.charCodeAt(index % secret.length);
+  return difference === 0;
+}
 
 /** Parses `ROLE TOKEN [NAME]` lines. An error names the line and never quotes it: any word may be a secret. */
 export function parseTokens(text: string): Token[] {

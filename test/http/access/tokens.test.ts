@@ -1,7 +1,7 @@
 import { rmSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { parseTokens } from '../../../src/http/access/tokens.js';
-import { capturedLog, TOKENS, withToken, writeTokens } from '../../support/access.js';
+import { capturedLog, sendRaw, TOKENS, withToken, writeTokens } from '../../support/access.js';
 import { testGateway } from '../../support/gateway.js';
 
 describe('the tokens file', () => {
@@ -31,6 +31,18 @@ test('a token may come bare, or with the scheme in any case', async () => {
     const { body } = await gateway.get('/v1/access', { headers: { authorization } });
     expect(body).toEqual({ role: 'agent', tokensRequired: true });
   }
+});
+
+test('each request on a shared connection is judged by its own token', async () => {
+  const gateway = await testGateway('memory', { tokensFile: writeTokens() });
+  const { admin, agent } = TOKENS;
+  const requests = [admin, admin, admin.slice(0, -1), admin + admin, '', agent, admin].map(
+    (token) => `DELETE /v1/units/a.service HTTP/1.1\r\nhost: a\r\nauthorization: ${token}\r\n\r\n`,
+  );
+  const peer = sendRaw(gateway, requests.join(''));
+  await expect
+    .poll(() => peer.received.match(/(?<=HTTP\/1.1 )\d+/g)?.join())
+    .toBe('404,404,401,401,401,403,404');
 });
 
 test('without tokens everyone is admin, and tickets still work', async () => {

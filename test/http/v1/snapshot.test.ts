@@ -25,12 +25,15 @@ test.each([
   await registryOf(source).submit('web.service');
   await expect.poll(() => registryOf(source).placements()).toHaveLength(1);
   const { token } = (await source.post('/v1/locks/a', { lease })).body;
+  // A store that has been emptied again is as good as a new one.
+  await registryOf(target).submit('gone.service');
+  await target.delete('/v1/units/gone.service');
   const watcher = await target.stream('/v1/events');
   await watcher.next('ready');
 
   const restored = await target.put('/v1/snapshot', (await source.get('/v1/snapshot')).text);
 
-  expect(restored.body).toMatchObject({ keys: 4 });
+  expect(restored.body.epoch).toBeGreaterThan(token);
   expect(await values(target)).toEqual(big);
   await watcher.next('reset');
   expect(await registryOf(target).placements()).toEqual([]);
