@@ -36,7 +36,7 @@ export async function following<T>(
   }
 
   let failure: unknown;
-  const listening = listen().catch((error) => {
+  listen().catch((error) => {
     failure = error;
     news.heard.abort();
   });
@@ -53,6 +53,5 @@ export async function following<T>(
     });
   } finally {
     done.abort();
-    await listening;
   }
 }

@@ -36,7 +36,7 @@ test.each([
   ['machine set m1 zone', /as key=value/],
   ['unit start a*b', /is not a unit name/],
   ['unit start a/web b/web', /two paths name web.service/],
-  ['unit start w@{1..999999999}', /at most 100000 units/],
+  ['unit start w@{1..999999999}', /at most 10000 units/],
   ['lease \u001b[2J\nx', /unknown command '\\u001b\[2J\\nx'/],
 ])('%j fails with one line', async (line, why) => {
   expect(await terminalFor({ url: await deadUrl() }).fails(line)).toMatch(why);

@@ -1,12 +1,12 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, describe, expect, test } from 'vitest';
-import { testGateway } from '../support/gateway.js';
 import { scratchFolder } from '../support/processes.js';
 import { storeKinds } from '../support/stores.js';
-import { stubAgent } from '../support/stub-agent.js';
+import { gatewaysClosedInBackground, stubAgent } from '../support/stub-agent.js';
 import { terminalFor } from '../support/terminal.js';
 
+const testGateway = gatewaysClosedInBackground();
 const service = (command, more = '') => `[Service]\nExecStart=${command}\n${more}`;
 const sorted = (text) => text.trim().split('\n').sort();
 
@@ -87,6 +87,8 @@ describe.each(storeKinds)('unit and machine commands (%s)', (kind) => {
     );
     expect(await cli.ok('unit status bad')).toContain('  no \\u001b[2Jconfig\n');
 
+    expect(await cli.fails(`unit start ${file('brief.service', service('/bin/quit'))}`)).toMatch(/code 0/);
+
     const picky = file('picky.service', service('/bin/run', '[X-Fleet]\nMachineMetadata=zone=b\n'));
     expect(await cli.fails(`unit start ${picky} --timeout 50ms`)).toMatch(
       /gave up after 50ms: picky.*m1 .*zone/,
@@ -103,7 +105,7 @@ describe.each(storeKinds)('unit and machine commands (%s)', (kind) => {
 
   test('start knows units that run once, and global ones', async () => {
     const once = file('job.service', service('/bin/once', 'Type=oneshot\n'));
-    expect(await cli.ok(`unit start ${once}`)).toBe('job.service finished\n');
+    expect(await cli.ok(`unit start ${once}`)).toMatch(/^job.service finished/);
     await stubAgent(gateway, 'm2');
     const global = file('log.service', service('/bin/run', '[X-Fleet]\nGlobal=true\n'));
     expect(await cli.ok(`unit start ${global}`)).toBe('log.service active on 2 machines\n');

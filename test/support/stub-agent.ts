@@ -1,10 +1,25 @@
-import { onTestFinished } from 'vitest';
+import { afterAll, onTestFinished } from 'vitest';
 import { Leasehold } from '../../src/client/index.js';
+import { openGateway } from './gateway.js';
+
+/**
+ * Gives a function like `testGateway`, whose gateways close while later tests run. After a stream is
+ * aborted, fetch opens a spare connection, for which a closing gateway waits some seconds.
+ */
+export function gatewaysClosedInBackground() {
+  const closing = [];
+  afterAll(() => Promise.all(closing));
+  return async (kind, options = {}) => {
+    const gateway = await openGateway(kind, options);
+    onTestFinished(() => void closing.push(gateway.close()));
+    return gateway;
+  };
+}
 
 const STATES = {
   loaded: { activeState: 'inactive', subState: 'dead' },
   '/bin/run': { activeState: 'active', subState: 'running' },
-  '/bin/slow': { activeState: 'activating', subState: 'start' },
+  '/bin/quit': { activeState: 'inactive', subState: 'dead', message: 'exited with code 0' },
   '/bin/once': { activeState: 'inactive', subState: 'exited' },
   '/bin/fail': {
     activeState: 'failed',
@@ -50,12 +65,11 @@ export async function stubAgent(gateway, id, registration = {}) {
     }
   }
 
-  const following = follow().catch((error) => {
-    if (error.code !== 'machine_not_found') throw error;
+  follow().catch((error) => {
+    if (!leaving.signal.aborted && error.code !== 'machine_not_found') throw error;
   });
   onTestFinished(async () => {
     leaving.abort();
-    await following;
     await gateway.delete(`/v1/leases/${lease}`);
   });
   return agent;

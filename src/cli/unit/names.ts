@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import { checkUnitName, unitNameFault } from '../../unitfile/name.js';
 
-const MAX_NAMED_UNITS = 100_000;
+const MAX_NAMED_UNITS = 10_000;
 const RANGE = /\{(\d{1,9})\.\.(\d{1,9})\}/;
 
 /** A unit as the command line names it: `units/web@1` is `web@1.service`, and its file may be in `units`. */

@@ -42,12 +42,18 @@ export function judge(status: Status): Verdict {
 function judgeOn(machineId: string, state: UnitState | undefined, { unit }: Status): Verdict {
   if (!state) return pending(`is placed on ${machineId}, which has not reported on it`);
   if (state.hash !== unit.hash) return pending(`still has its old content on ${machineId}`);
-  if (unit.desiredState === 'loaded') return isBusy(state) ? pending(describe(state)) : reached('loaded');
-  if (state.activeState === 'active') return reached('active');
-  if (state.activeState === 'inactive' && state.subState === 'exited') return reached('finished');
-  // A failure from before the unit was last written says nothing about this start.
-  const hasFailed = state.activeState === 'failed' && state.revision > unit.revision;
-  return { is: hasFailed ? 'failed' : 'pending', text: describe(state) };
+  const { activeState, subState, message } = state;
+  // A process that ended by itself is inactive, with the reason. One that was never started has none.
+  const hasEnded = activeState === 'failed' || (activeState === 'inactive' && Boolean(message));
+  // An end from before the unit was last written says nothing about this start.
+  const failure: Verdict | undefined =
+    hasEnded && state.revision > unit.revision ? { is: 'failed', text: describe(state) } : undefined;
+  if (unit.desiredState === 'loaded') {
+    return failure ?? (isBusy(state) ? pending(describe(state)) : reached('loaded'));
+  }
+  if (activeState === 'active') return reached('active');
+  if (activeState === 'inactive' && subState === 'exited') return reached('finished');
+  return failure ?? pending(describe(state));
 }
 
 /** For `stop`, which does not care whether any machine has the unit loaded. */

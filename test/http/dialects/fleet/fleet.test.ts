@@ -1,8 +1,9 @@
 import { describe, expect, test } from 'vitest';
-import { onBothStores, testGateway } from '../../../support/gateway.js';
+import { onBothStores } from '../../../support/gateway.js';
 import { storeKinds } from '../../../support/stores.js';
-import { stubAgent } from '../../../support/stub-agent.js';
+import { gatewaysClosedInBackground, stubAgent } from '../../../support/stub-agent.js';
 
+const testGateway = gatewaysClosedInBackground();
 const option = (section, name, value) => ({ section, name, value });
 const options = [option('Service', 'ExecStart', '/bin/run')];
 const error = (code) => ({ status: code, body: { error: { code, message: expect.stringMatching(/\w/) } } });
@@ -168,7 +169,10 @@ onBothStores("fleet's API", (gateway) => {
         error(400),
       );
     }
-    await stubAgent(gateway, 'm1', { metadata: { zone: 'a', disk: 'none' } });
+    await gateway.put('/v1/machines/m1', {
+      lease: await gateway.grant(),
+      metadata: { zone: 'a', disk: 'none' },
+    });
     expect(Object.entries((await fleet.get('machines')).machines[0].metadata)).toEqual([
       ['disk', 'ssd'],
       ['__proto__', 'bare'],
