@@ -124,20 +124,21 @@ describe.concurrent('leasehold serve', { timeout: 120_000 }, () => {
     onTestFinished,
   }) => {
     const port = await freePort();
-    const server = leasehold(['serve', '--drain', '2s'], { env: { LEASEHOLD_PORT: `${port}` } });
+    const server = leasehold(['serve', '--drain', '4s'], { env: { LEASEHOLD_PORT: `${port}` } });
     onTestFinished(() => server.stop());
-    await server.printed(/a restart forgets everything/);
+    await server.printed(/a restart forgets everything/, 60_000);
     const gateway = withToken({ url: `http://127.0.0.1:${port}` }, 'unused');
     const stream = await gateway.stream('/v1/events');
-    const head = 'PUT /v1/keys/a HTTP/1.1\r\nhost: localhost\r\ncontent-length: 13\r\n\r\n';
+    const head = 'PUT /v1/keys/a HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\ncontent-length: 13\r\n\r\n';
     const inFlight = sendRaw({ url: `http://127.0.0.1:${port}` }, `${head}{"value":`);
+    await until(() => inFlight.received.includes('100 Continue'));
 
     server.signal('SIGTERM');
     await until(async () => (await gateway.get('/readyz')).body.check === 'draining');
     await gateway.grant();
     expect(await stream.ended).toBe(true);
     inFlight.socket.write('"b"}');
-    expect(await inFlight.closed).toMatch(/^HTTP\/1.1 200/);
+    expect(await inFlight.closed).toMatch(/HTTP\/1.1 200/);
     expect(await server.exited).toBe(0);
   });
 

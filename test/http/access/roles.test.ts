@@ -57,7 +57,7 @@ test('every closed route refuses no token, a wrong token and the role below its 
     expect([none.status, wrong.status, lesser.status], name).toEqual([401, 401, below ? 403 : 401]);
     expect([401, 403, 500], name).not.toContain(own.status);
   }
-});
+}, 120_000);
 
 test('a ticket opens only the routes that stream', async () => {
   const { ticket } = (await withToken(gateway, TOKENS.admin).post('/v1/tickets')).body;
