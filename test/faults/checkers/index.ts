@@ -1,0 +1,20 @@
+import { neverEarlyNeverRevived, outagesCostNobodyALease } from './leases.js';
+import { noSilentGap } from './no-silent-gap.js';
+import { oneBelieverInALock, oneCopyOfAnExclusiveUnit } from './one-at-a-time.js';
+import { oneOrder } from './one-order.js';
+import { progress } from './progress.js';
+import { tokensNeverGoBack } from './tokens.js';
+import { unknownOutcomeSaysSo } from './unknown-outcome.js';
+
+/** Each takes a history, and returns a `Verdict`. The first six are the guarantees of docs/guarantees.md. */
+export const CHECKERS = {
+  'One order': oneOrder,
+  'Never early, never revived': neverEarlyNeverRevived,
+  'Outages cost nobody a lease': outagesCostNobodyALease,
+  'Tokens never go back': tokensNeverGoBack,
+  'No silent gap': noSilentGap,
+  'An unknown outcome says so': unknownOutcomeSaysSo,
+  'One believer in a lock': oneBelieverInALock,
+  'One copy of an exclusive unit': oneCopyOfAnExclusiveUnit,
+  'Progress once the faults stop': progress,
+};
