@@ -32,8 +32,16 @@ export class Stream {
     private readonly response: ServerResponse,
     private readonly stallMs: number,
   ) {
-    response.on('close', () => this.#close('left'));
-    this.#closed = response.destroyed === true;
+    // The reader may have left already, and over HTTP/2 only the request's socket says so.
+    const { socket } = response.req;
+    this.#closed = response.destroyed || socket.destroyed;
+    const left = () => this.#close('left');
+    response.on('close', left);
+    // A response that is pipelined behind another has no socket yet, and hears nothing when that closes.
+    if (response.socket === null) {
+      socket.on('close', left);
+      this.onClose(() => socket.off('close', left));
+    }
   }
 
   get closed(): boolean {

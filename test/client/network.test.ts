@@ -1,12 +1,9 @@
-import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
 import { createServer } from 'node:https';
 import { connect } from 'node:net';
-import { join } from 'node:path';
 import { build } from 'esbuild';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { Leasehold } from '../../src/client/index.js';
-import { needProgram, scratchFolder } from '../support/processes.js';
+import { selfSigned } from '../support/self-signed.js';
 import { mockServer } from './rig.js';
 
 beforeEach(() => {
@@ -16,23 +13,6 @@ beforeEach(() => {
   }
 });
 afterEach(() => vi.unstubAllEnvs());
-
-function selfSigned() {
-  const folder = scratchFolder();
-  const [cert, key] = [join(folder, 'cert.pem'), join(folder, 'key.pem')];
-  const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test';
-  const args = [
-    ...request.split(' '),
-    '-addext',
-    'subjectAltName=IP:127.0.0.1',
-    '-keyout',
-    key,
-    '-out',
-    cert,
-  ];
-  execFileSync(needProgram('openssl'), args, { stdio: 'pipe' });
-  return { cert: readFileSync(cert, 'utf8'), key: readFileSync(key) };
-}
 
 const answering = (status) => (_request, response) =>
   response.setHeader('content-type', 'application/json').end(JSON.stringify({ status }));

@@ -1,5 +1,10 @@
-import { expect, test } from 'vitest';
+import { once } from 'node:events';
+import { connect, constants } from 'node:http2';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { sendRaw } from '../../support/access.js';
 import { onBothStores, testGateway } from '../../support/gateway.js';
+import { until } from '../../support/processes.js';
+import { selfSigned } from '../../support/self-signed.js';
 
 onBothStores('keepalive', (api, kind) => {
   test('a renewal moves the deadline, and is not a change', async () => {
@@ -93,5 +98,40 @@ onBothStores('keepalive', (api, kind) => {
       status: 404,
       body: { code: 'lease_not_found' },
     });
+  });
+});
+
+describe('a stream whose reader has left renews nothing', () => {
+  const openStreams = (metrics) => Number(/^leasehold_streams (\d+)/m.exec(metrics)[1]);
+
+  test('over HTTP/2, if it left during the first renewal', async () => {
+    const { cert, files } = selfSigned();
+    const { url, store } = await testGateway('memory', { tls: files, scheduler: false });
+    const session = connect(url, { ca: cert });
+    onTestFinished(() => session.destroy());
+    const get = async (path) => (await session.request({ ':path': path }).toArray()).join('');
+    const { revision, epoch } = await store.transact({
+      ops: [{ op: 'grant', id: '7', ttlMs: 60_000, meta: '' }],
+    });
+    let answer: (renewal: unknown) => void;
+    vi.spyOn(store, 'renew').mockImplementationOnce(() => new Promise((resolve) => (answer = resolve)));
+
+    const request = session.request({ ':path': '/v1/leases/7/keepalive' });
+    await until(() => answer);
+    request.close(constants.NGHTTP2_CANCEL);
+    await once(request, 'close');
+    await get('/livez');
+    answer({ ttlsMs: [60_000], revision, epoch });
+    await expect.poll(async () => openStreams(await get('/metrics'))).toBe(0);
+  });
+
+  test('if it was pipelined behind another', async () => {
+    const gateway = await testGateway('memory');
+    const count = async () => openStreams((await gateway.get('/metrics')).text);
+    const request = `GET /v1/leases/${await gateway.grant()}/keepalive HTTP/1.1\r\nHost: localhost\r\n\r\n`;
+    const { socket } = sendRaw(gateway, request.repeat(2));
+    await expect.poll(count).toBe(2);
+    socket.destroy();
+    await expect.poll(count).toBe(0);
   });
 });
