@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
-import type { FastifyRequest } from 'fastify';
-import { invalid } from '../core/errors.js';
+import type { FastifyRequest, FastifySchema } from 'fastify';
+import { invalid, quote } from '../core/errors.js';
 import type { App } from './route.js';
 
 export const MAX_BODY_BYTES = 2 * 1024 * 1024;
@@ -27,7 +27,18 @@ export function parseBodies(app: App, parse: (body: Buffer, request: FastifyRequ
 export function parseNativeBody(body: Buffer, request: FastifyRequest): unknown {
   const text = decodeText(body);
   const isJson = () => /json/i.test(request.headers['content-type'] ?? '') || /^\s*(\{|$)/.test(text);
-  return request.routeOptions.config.textBody && !isJson() ? text : parseJson(text);
+  const { config, schema } = request.routeOptions;
+  const value = config.textBody && !isJson() ? text : parseJson(text);
+  if (schema?.operationId && !schema.body) refuseFields(value, schema);
+  return value;
+}
+
+/** Otherwise a guard that was sent in the body of a DELETE would be dropped, and the delete done. */
+function refuseFields(value: unknown, { querystring }: FastifySchema): void {
+  if (typeof value === 'object' && Object.keys(value as object).length === 0) return;
+  const { properties = {} } = (querystring ?? {}) as { properties?: object };
+  const misplaced = Object.keys(properties).find((name) => Object.hasOwn(value as object, name));
+  throw invalid(`this route takes no body${misplaced ? `; ${quote(misplaced)} goes in the query` : ''}`);
 }
 
 /** UTF-8, without its byte order mark. */

@@ -11,6 +11,8 @@ const shared = {
   meta: false,
 } as const;
 
+const NO_QUERY = { type: 'object', properties: {}, additionalProperties: false };
+
 /**
  * Bodies are taken as written: nothing is coerced or dropped. Paths and queries are text, so there numbers
  * are converted. Schemas compile at first use, which keeps the start quick.
@@ -18,6 +20,11 @@ const shared = {
 export function useSchemas(app: App): void {
   const strict = new Ajv(shared);
   const coercing = new Ajv({ ...shared, coerceTypes: true });
+
+  // A native route that declares no query refuses any. Balancers may add what they like to a probe.
+  app.addHook('onRoute', ({ schema, config }) => {
+    if (schema?.operationId && !config?.probe) schema.querystring ??= NO_QUERY;
+  });
 
   app.setValidatorCompiler(({ schema, httpPart }) => {
     const isBody = httpPart === 'body';

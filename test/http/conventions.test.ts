@@ -48,6 +48,26 @@ onBothStores('conventions', (api) => {
     expect(body.detail).toContain(cause);
   });
 
+  test('a field or parameter is refused on a route that takes none, not dropped', async () => {
+    const lease = `/v1/leases/${await api.grant()}`;
+    await api.put('/v1/keys/kept', { value: '1' });
+    for (const [method, path, sent, cause] of [
+      ['DELETE', '/v1/keys/kept', { ifRevision: 5 }, 'takes no body; "ifRevision" goes in the query'],
+      ['DELETE', '/v1/keys/kept', { fence: { lock: 'l', token: 1 } }, 'takes no body'],
+      ['POST', `${lease}/keepalive`, { ttlMs: 500 }, 'takes no body'],
+      ['DELETE', `${lease}?ifRevision=5`, undefined, 'unknown field "ifRevision"'],
+      ['DELETE', '/v1/units/a.service?ifRevision=5', undefined, 'unknown field "ifRevision"'],
+      ['GET', '/v1/keys/kept?wait=true', undefined, 'unknown field "wait"'],
+    ]) {
+      const { status, body } = await api.call(method, path, sent);
+      expect([status, body?.detail]).toEqual([400, expect.stringContaining(cause)]);
+    }
+    for (const path of [lease, '/v1/keys/kept', '/readyz?from=balancer']) {
+      expect((await api.get(path)).status).toBe(200);
+    }
+    expect((await api.post(`${lease}/keepalive`, {})).status).toBe(200);
+  });
+
   test('a body over 2 MiB is refused with the limit named', async () => {
     const { status, body } = await api.put('/v1/keys/huge', { value: 'x'.repeat(2 * 1024 * 1024) });
     expect([status, body.code, body.detail]).toEqual([413, 'too_large', expect.stringContaining('2 MiB')]);

@@ -87,7 +87,6 @@ export const keyRoutes: Routes = (app, { keys }) => {
           'which a repeat renews. With neither, it keeps its lease.',
         tags,
         params: KeyParams,
-        querystring: query({}),
         body: KeyWrite,
         response: { 200: Key, ...problems('lease_not_found', 'revision_mismatch', 'fenced', 'lease_full') },
       },

@@ -83,7 +83,6 @@ export const lockRoutes: Routes = (app, { locks }) => {
           'First come, first served. A lease that holds it gets the same answer again. Hanging up leaves the queue.',
         tags,
         params: LockParams,
-        querystring: query({}),
         body: LockRequest,
         response: {
           200: LockGrant,
