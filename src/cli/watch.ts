@@ -39,7 +39,7 @@ export function addWatch(root: Menu): void {
         if (change.type === 'reset') out.entry(change, `reset: changes up to ${change.revision} were missed`);
         else out.entry(change, lineOf(change));
         await out.flush();
-        if (change.type !== 'reset' && --left === 0) return;
+        if (out.closed.aborted || (change.type !== 'reset' && --left === 0)) return;
       }
     },
   });
