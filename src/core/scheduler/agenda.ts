@@ -58,12 +58,13 @@ export class Agenda {
   }
 
   /** Call once a plan is committed, and before any later change is noted. */
-  close(jobs: readonly Job[], { done, pending }: Plan): void {
+  close(jobs: readonly Job[], { done, pending, undone }: Plan): void {
     for (const { unit, machineId } of jobs.slice(0, done)) {
       this.#jobs.delete(keyOf(unit, machineId));
       this.#recall(unit);
     }
     for (const unit of pending) this.#setAside(unit);
+    for (const { unit, machineId } of undone) this.#notePlacement(unit, machineId, false);
   }
 
   #noteUnit(unit: string): void {

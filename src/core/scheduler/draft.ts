@@ -10,7 +10,7 @@ export function drafting(cluster: Cluster, edit: (draft: Draft) => void): Action
   const draft = new Draft(cluster);
   try {
     edit(draft);
-    return draft.actions();
+    return draft.netSteps().filter(({ before, after }) => before !== after);
   } finally {
     draft.undoTo(0);
   }
@@ -76,14 +76,14 @@ export class Draft {
     }
   }
 
-  /** The net effect: one action for each placement that ends up different. */
-  actions(): Action[] {
+  /** One step for each placement that was touched, from how it began to how it ends. */
+  netSteps(): Action[] {
     const net = new Map<string, Action>();
     for (const step of this.#steps) {
       const key = `${step.unit} ${step.machineId}`;
       net.set(key, { ...step, before: (net.get(key) ?? step).before });
     }
-    return [...net.values()].filter(({ before, after }) => before !== after);
+    return [...net.values()];
   }
 
   #displaceFor(applicant: Applicant, host: Host): void {

@@ -25,6 +25,8 @@ export interface Pending {
 export interface Plan {
   actions: Action[];
   pending: Pending[];
+  /** Placed and then pushed off again within this plan. Others were refused for them, and the log will not show it. */
+  undone: Action[];
   /** How many of the jobs it covers. */
   done: number;
 }
@@ -33,6 +35,7 @@ export interface Plan {
 export function plan(cluster: Cluster, jobs: readonly Job[], maxSteps: number): Plan {
   const search = new Search(cluster);
   const pending: Pending[] = [];
+  let undone: Action[] = [];
   let done = 0;
   const actions = drafting(cluster, (draft) => {
     for (const job of jobs) {
@@ -41,8 +44,9 @@ export function plan(cluster: Cluster, jobs: readonly Job[], maxSteps: number): 
       done++;
       if (draft.size >= maxSteps || search.work >= MAX_BATCH_WORK) break;
     }
+    undone = draft.netSteps().filter(({ before, after }) => !before && !after);
   });
-  return { actions, pending, done };
+  return { actions, pending, undone, done };
 }
 
 function settle(draft: Draft, search: Search, { unit: name, machineId }: Job): Pending | undefined {

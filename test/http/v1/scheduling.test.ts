@@ -172,6 +172,18 @@ onBothRegistries('scheduling', (gateway) => {
     expect((await explain('x.service')).summary).toContain('lead back to itself');
   });
 
+  test('a unit that is placed and displaced within one batch finds another machine, and blocks nobody', async () => {
+    await Promise.all([join('m1', { metadata: { fast: 'y' } }), join('m2')]);
+    await layout();
+    const units = [
+      { name: 'old.service', options: unitOptions() },
+      { name: 'rival.service', options: unitOptions(['Conflicts=old.service', 'MachineMetadata=fast=y']) },
+      { name: 'new.service', options: unitOptions(['Replaces=old.service', 'MachineMetadata=fast=y']) },
+    ];
+    await must('POST', '/v1/units', { units });
+    expect(await layout()).toEqual({ 'new.service': 'm1', 'old.service': 'm2', 'rival.service': 'm1' });
+  });
+
   test('rebalancing makes the fewest moves, and keeps families together', async () => {
     await join('m1');
     const units = [1, 2, 3, 4].flatMap((n) => [
