@@ -7,7 +7,7 @@ const unit = (name: string, description: string, rules: string, service = SLEEP)
 
 /** None does more than sleep. One fits no machine, so that the dashboard has something to explain. */
 export const UNITS = [
-  unit('web@.service', 'Web server', 'Conflicts=web@*.service\nCPU=1\nMemory=1G'),
+  unit('web@.service', 'Web server', 'CPU=0.5\nMemory=1G'),
   { name: 'web@1.service' },
   { name: 'web@2.service' },
   { name: 'web@3.service' },

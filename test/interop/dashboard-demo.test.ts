@@ -28,7 +28,7 @@ const descendantsOf = (pid, all = liveProcesses()) =>
 test('the demo prints the address of a full dashboard, and leaves nothing running', async () => {
   const demo = startDemo('0');
   const [, url] = await demo.printed(/The dashboard is at (http:\S+)\/ui\n/, 120_000);
-  const { texts, goTo, rows } = await open({ url });
+  const { texts, goTo, rows, button } = await open({ url });
   await expect
     .poll(() => texts('.tile'), { timeout: 60_000 })
     .toEqual([
@@ -40,11 +40,17 @@ test('the demo prints the address of a full dashboard, and leaves nothing runnin
       'Kubernetes 2 2 held',
     ]);
   await goTo('Units');
-  await expect
-    .poll(async () => (await rows()).filter((row) => row.includes(' running ')), { timeout: 60_000 })
-    .toHaveLength(6);
+  const running = async () => (await rows()).filter((row) => row.includes(' running '));
+  await expect.poll(running, { timeout: 60_000 }).toHaveLength(6);
   const sleepers = () => descendantsOf(demo.pid).filter(({ name }) => name.endsWith('sleep'));
   await expect.poll(() => sleepers().length).toBeGreaterThanOrEqual(8);
+
+  await goTo('Machines');
+  await button('Drain birch').click();
+  await button('Drain').click();
+  await expect.poll(rows).toContainEqual(expect.stringMatching(/^birch .* drained /));
+  await goTo('Units');
+  await expect.poll(running, { timeout: 60_000 }).toHaveLength(6);
 
   const started = descendantsOf(demo.pid).map(({ pid }) => pid);
   demo.signal('SIGINT');

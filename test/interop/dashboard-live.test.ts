@@ -14,7 +14,7 @@ const like = (...patterns) => patterns.map((pattern) => expect.stringMatching(pa
 describe.each(storeKinds)('the dashboard (%s)', (kind) => {
   test('shows leases as they are granted, run down, are renewed and expire', async () => {
     const gateway = await gatewayForPage(kind);
-    const { rows, status, sees, texts, requests } = await open(gateway, 'leases');
+    const { rows, status, sees, texts, goTo, requests } = await open(gateway, 'leases');
     await sees('No leases');
     await expect.poll(status).toMatch(`${kind} store Healthy Live`);
 
@@ -36,6 +36,9 @@ describe.each(storeKinds)('the dashboard (%s)', (kind) => {
     await expect.poll(rows).toEqual(like('zone=b'));
     await gateway.grant(250, { holder: 'brief' });
     await gateway.delete(`/v1/leases/${id}`);
+    await goTo('Events');
+    await expect.poll(rows).toContainEqual(expect.stringMatching(/lease.expired \d+ brief$/));
+    await goTo('Leases');
     await sees('No leases');
     expect(requests.filter((path) => path.startsWith('/v1/events'))).toHaveLength(1);
   });
