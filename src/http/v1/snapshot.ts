@@ -46,7 +46,10 @@ export const snapshotRoutes: Routes = (app, { context }) => {
         summary: 'Save everything that is not bound to a lease, as of one revision',
         tags,
         response: {
-          200: { description: 'The snapshot.', content: { [MEDIA_TYPE]: { schema: SnapshotFile } } },
+          200: Type.Unsafe<Readable>({
+            description: 'The snapshot.',
+            content: { [MEDIA_TYPE]: { schema: SnapshotFile } },
+          }),
           ...problems('too_large'),
         },
       },
