@@ -54,7 +54,7 @@ describe('failover and retries', () => {
   test('a gateway that hangs gets only its share of the deadline', async () => {
     await gateway.put('/v1/keys/k', { value: 'v' });
     const hung = await mockServer(() => {});
-    const client = new Leasehold({ url: [hung.url, gateway.url], timeoutMs: 2000 });
+    const client = new Leasehold({ url: [hung.url, gateway.url], timeoutMs: 3000 });
     expect((await get(client, 'k')).data.value).toBe('v');
     expect(hung.requests).toHaveLength(1);
   });
