@@ -83,11 +83,15 @@ async function ask(
 async function abortWhenStuck(claim: Claim, gateway: string, request: Scope): Promise<void> {
   const { signal } = request;
   const everyMs = claim.transport.timeoutMs / 2;
+  const look = () => claim.read({ signal, timeoutMs: everyMs }, gateway);
   for (await pause(everyMs, signal); !signal.aborted; await pause(everyMs, signal)) {
-    const stuck = await claim.read({ signal, timeoutMs: everyMs }, gateway).then(
-      ({ token, waiters }) => token !== undefined || waiters === 0,
-      (error) => hasCode(error, 'timeout'),
-    );
+    const stuck = await look()
+      // One broken connection is not worth a place in the queue; a host that cannot be reached twice is gone.
+      .catch((error) => (hasCode(error, 'unreachable') ? look() : Promise.reject(error)))
+      .then(
+        ({ token, waiters }) => token !== undefined || waiters === 0,
+        (error) => hasCode(error, 'timeout', 'unreachable'),
+      );
     if (stuck) request.abort(new LeaseholdError('timeout', `${gateway} stopped answering a wait for a lock`));
   }
 }

@@ -1,11 +1,23 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { Leasehold } from '../../src/client/index.js';
-import { onBothStores, testGateway, twoGateways } from '../support/gateway.js';
+import { onBothStores } from '../support/gateway.js';
 import { until } from '../support/processes.js';
 import { startRedis } from '../support/redis.js';
 import { ask } from '../support/redis-admin.js';
 import { randomPrefix } from '../support/stores.js';
-import { fired, lockState, mockServer, proxyTo, queued, renewals, testLease } from './rig.js';
+import {
+  afterTest,
+  fired,
+  lockState,
+  mockServer,
+  ownGateway,
+  proxyTo,
+  queued,
+  renewals,
+  TTL_MS,
+  testLease,
+  together,
+} from './rig.js';
 
 /** Takes a lock behind the client's back, and returns a function that releases it. */
 async function block(gateway, name) {
@@ -17,145 +29,224 @@ async function block(gateway, name) {
 const freed = (gateway, name) =>
   until(async () => (await lockState(gateway, name)).holders.length === 0, `${name} to be free`);
 
-onBothStores('a lock', (gateway) => {
-  test('passes to a waiter with a higher token, and fences off the old holder', async () => {
-    const client = new Leasehold({ url: gateway.url });
-    const first = await client.lock('a/b', { lease: await testLease(client) });
-    const waiting = client.lock('a/b', { lease: await testLease(client) });
-    await queued(gateway, 'a/b');
-    await first.release();
-    const second = await waiting;
-    expect(second.token).toBeGreaterThan(first.token);
-    expect([first.signal.reason.code, second.signal.aborted]).toEqual(['released', false]);
-    expect((await gateway.put('/v1/keys/k', { value: '', fence: first.fence })).body.code).toBe('fenced');
-    expect((await gateway.put('/v1/keys/k', { value: '', fence: second.fence })).status).toBe(200);
-  });
+together('locks', () => {
+  onBothStores('a lock', (gateway) => {
+    test('passes to a waiter with a higher token, and fences off the old holder', async () => {
+      const client = new Leasehold({ url: gateway.url });
+      const first = await client.lock('a/b', { lease: await testLease(client) });
+      const waiting = client.lock('a/b', { lease: await testLease(client) });
+      await queued(gateway, 'a/b');
+      await first.release();
+      const second = await waiting;
+      expect(second.token).toBeGreaterThan(first.token);
+      expect([first.signal.reason.code, second.signal.aborted]).toEqual(['released', false]);
+      expect((await gateway.put('/v1/keys/k', { value: '', fence: first.fence })).body.code).toBe('fenced');
+      expect((await gateway.put('/v1/keys/k', { value: '', fence: second.fence })).status).toBe(200);
+    });
 
-  test.each([0, 100])('is refused after a wait of %i ms, naming its holders', async (waitMs) => {
-    const client = new Leasehold({ url: gateway.url });
-    await block(gateway, `busy-${waitMs}`);
-    await expect(
-      client.lock(`busy-${waitMs}`, { lease: await testLease(client), waitMs }),
-    ).rejects.toMatchObject({
-      code: 'lock_held',
-      problem: { holders: [{ holder: 'other' }] },
+    test.each([0, 100])('is refused after a wait of %i ms, naming its holders', async (waitMs) => {
+      const client = new Leasehold({ url: gateway.url });
+      await block(gateway, `busy-${waitMs}`);
+      await expect(
+        client.lock(`busy-${waitMs}`, { lease: await testLease(client), waitMs }),
+      ).rejects.toMatchObject({
+        code: 'lock_held',
+        problem: { holders: [{ holder: 'other' }] },
+      });
+    });
+
+    test('with a limit has that many holders', async () => {
+      const client = new Leasehold({ url: gateway.url });
+      const take = async () => client.lock('pool', { lease: await testLease(client), limit: 2, waitMs: 0 });
+      await take();
+      await take();
+      await expect(take()).rejects.toMatchObject({ code: 'lock_held' });
+    });
+
+    test('is not shared by two callers who share a lease', async () => {
+      const client = new Leasehold({ url: gateway.url });
+      const lease = await testLease(client);
+      const lock = await client.lock('once', { lease });
+      await expect(client.lock('once', { lease })).rejects.toMatchObject({ code: 'already_claimed' });
+      await lock.release();
+      expect((await client.lock('once', { lease })).token).toBeGreaterThan(lock.token);
+    });
+
+    test('a wait that is cancelled, or whose lease ends, leaves the queue', async () => {
+      const client = new Leasehold({ url: gateway.url });
+      await block(gateway, 'left');
+      const [lease, controller] = [await testLease(client), new AbortController()];
+      const waits = Promise.allSettled([
+        client.lock('left', { lease: await testLease(client), signal: controller.signal }),
+        client.lock('left', { lease }),
+      ]);
+      await queued(gateway, 'left', 2);
+      controller.abort('enough');
+      await lease.revoke();
+      expect(await waits).toMatchObject([{ reason: 'enough' }, { reason: { code: 'released' } }]);
+      await queued(gateway, 'left', 0);
+    });
+
+    test('notices that it was released by hand', async () => {
+      const client = new Leasehold({ url: gateway.url });
+      const lock = await client.lock('forced', { lease: await testLease(client, TTL_MS) });
+      const lost = fired(lock.signal);
+      await gateway.delete(`/v1/locks/forced?token=${lock.token}`);
+      expect((await lost).code).toBe('lock_lost');
+      expect((await client.lock('forced', { lease: lock.lease })).token).toBeGreaterThan(lock.token);
+    });
+
+    test('is held once the lost reply to its acquire has been asked for again', async () => {
+      const proxy = await proxyTo(gateway);
+      const client = new Leasehold({ url: proxy.url });
+      void proxy.dropReplyTo(/POST \/v1\/locks/);
+      const { token } = await client.lock('again', { lease: await testLease(client), waitMs: 0 });
+      expect((await lockState(gateway, 'again')).holders).toMatchObject([{ token }]);
+    });
+
+    test('is not kept by a caller who gave up without hearing that it was granted', async () => {
+      const proxy = await proxyTo(gateway);
+      const client = new Leasehold({ url: proxy.url });
+      const [lease, controller] = [await testLease(client), new AbortController()];
+      void proxy.dropReplyTo(/POST \/v1\/locks/, 'silence').then(() => controller.abort('enough'));
+      await expect(client.lock('unheard', { lease, signal: controller.signal })).rejects.toBe('enough');
+      await freed(gateway, 'unheard');
+      expect((await gateway.get(`/v1/leases/${lease.id}`)).status).toBe(200);
     });
   });
 
-  test('with a limit has that many holders', async () => {
-    const client = new Leasehold({ url: gateway.url });
-    const take = async () => client.lock('pool', { lease: await testLease(client), limit: 2, waitMs: 0 });
-    await take();
-    await take();
-    await expect(take()).rejects.toMatchObject({ code: 'lock_held' });
+  test('an acquire that turns up after the lock was released does not keep it', async () => {
+    const gateway = await ownGateway('memory');
+    const proxy = await proxyTo(gateway);
+    const client = new Leasehold({ url: [proxy.url, gateway.url], timeoutMs: 3000 });
+    const lease = await testLease(new Leasehold({ url: gateway.url }), 2 * TTL_MS);
+    proxy.stall();
+    await (await client.lock('late', { lease, waitMs: 0 })).release();
+
+    const events = await gateway.stream('/v1/events?topics=locks');
+    afterTest(() => events.close());
+    proxy.resume();
+    await events.next('lock.acquired');
+    await events.next('lock.released');
+    expect(lease.signal.aborted).toBe(false);
   });
 
-  test('is not shared by two callers who share a lease', async () => {
-    const client = new Leasehold({ url: gateway.url });
-    const lease = await testLease(client);
-    const lock = await client.lock('once', { lease });
-    await expect(client.lock('once', { lease })).rejects.toMatchObject({ code: 'already_claimed' });
+  test('a release that failed is finished later', async () => {
+    const gateway = await ownGateway('memory');
+    let refusing = true;
+    const flaky = await mockServer(async (request, response) => {
+      if (refusing && request.method === 'DELETE') return void response.writeHead(400).end();
+      const body = request.method === 'POST' ? Buffer.concat(await request.toArray()) : undefined;
+      const { status, text } = await gateway
+        .call(request.method, request.url, body)
+        .catch(() => ({ status: 502 }));
+      response.writeHead(status).end(text);
+    });
+    const client = new Leasehold({ url: flaky.url });
+    const lock = await client.lock('sticky', { lease: await testLease(client, TTL_MS) });
+    await expect(lock.release()).rejects.toMatchObject({ code: 'unexpected_reply' });
+    refusing = false;
+    await freed(gateway, 'sticky');
+    expect(lock.lease.signal.aborted).toBe(false);
+  });
+
+  test('a wait outlasts the deadline of a call without losing its place', async () => {
+    const gateway = await ownGateway('memory');
+    const proxy = await proxyTo(gateway);
+    const client = new Leasehold({ url: proxy.url, timeoutMs: 3000 });
+    const release = await block(gateway, 'slow');
+    const waiting = client.lock('slow', { lease: await testLease(client) });
+    await queued(gateway, 'slow');
+    const behind = gateway.post('/v1/locks/slow', { lease: await gateway.grant(), waitMs: 20_000 });
+    await queued(gateway, 'slow', 2);
+    let looks = 0;
+    proxy.rewrite = (reply) => {
+      if (reply.includes('"waiters"')) looks++;
+      return reply;
+    };
+    await until(() => looks >= 2);
+    await release();
+    const lock = await waiting;
     await lock.release();
-    expect((await client.lock('once', { lease })).token).toBeGreaterThan(lock.token);
+    expect((await behind).body.token).toBeGreaterThan(lock.token);
   });
 
-  test('a wait that is cancelled, or whose lease ends, leaves the queue', async () => {
+  test('a wait survives the restart of its only gateway', async () => {
+    const storeOptions = { prefix: randomPrefix() };
+    const before = await ownGateway('redis', { storeOptions });
+    const client = new Leasehold({ url: before.url });
+    const release = await block(before, 'restart');
+    const waiting = client.lock('restart', { lease: await testLease(client) });
+    await queued(before, 'restart');
+    await before.close();
+    const after = await ownGateway('redis', { storeOptions, port: Number(new URL(before.url).port) });
+    await queued(after, 'restart');
+    await release();
+    const { token } = await waiting;
+    expect((await lockState(after, 'restart')).holders).toMatchObject([{ token }]);
+  });
+
+  test('a wait moves on from a gateway that has gone silent', async () => {
+    const storeOptions = { prefix: randomPrefix() };
+    const [one, two] = await Promise.all([1, 2].map(() => ownGateway('redis', { storeOptions })));
+    const proxy = await proxyTo(one);
+    const client = new Leasehold({ url: [proxy.url, two.url], timeoutMs: 3000 });
+    const release = await block(two, 'silent');
+    const waiting = client.lock('silent', { lease: await testLease(new Leasehold({ url: two.url })) });
+    await queued(two, 'silent');
+    proxy.stall();
+    await release();
+    const { token } = await waiting;
+    expect((await lockState(two, 'silent')).holders).toMatchObject([{ token }]);
+  });
+
+  test('a wait moves on from a gateway that cannot be reached, though its connection never closed', async () => {
+    const gateway = await ownGateway('memory');
+    const vanishing = await mockServer((_, response) => {
+      vanishing.server.close();
+      response.flushHeaders();
+    });
+    const client = new Leasehold({ url: [vanishing.url, gateway.url], timeoutMs: 3000 });
+    const lease = await testLease(new Leasehold({ url: gateway.url }));
+    const { token } = await client.lock('vanished', { lease });
+    expect((await lockState(gateway, 'vanished')).holders).toMatchObject([{ token }]);
+  });
+
+  test('after Redis loses history, a lock that was lost says so and one that was kept goes on', async () => {
+    const redis = await startRedis();
+    const gateway = await ownGateway('redis', { redisUrl: redis.url, lockQuarantineMs: 0 });
+    afterTest(() => redis.stop());
     const client = new Leasehold({ url: gateway.url });
-    await block(gateway, 'left');
-    const [lease, controller] = [await testLease(client), new AbortController()];
-    const waits = Promise.allSettled([
-      client.lock('left', { lease: await testLease(client), signal: controller.signal }),
-      client.lock('left', { lease }),
-    ]);
-    await queued(gateway, 'left', 2);
-    controller.abort('enough');
-    await lease.revoke();
-    expect(await waits).toMatchObject([{ reason: 'enough' }, { reason: { code: 'released' } }]);
-    await queued(gateway, 'left', 0);
+    const lease = await testLease(client, 5000);
+    const kept = await client.lock('kept', { lease });
+    await ask(redis, 'save');
+    const forgotten = await client.lock('forgotten', { lease });
+    const { epoch } = lease.term;
+    const lost = fired(forgotten.signal);
+    await redis.stop();
+    await redis.start();
+
+    expect(await lost).toMatchObject({
+      code: 'lock_lost',
+      message: expect.stringContaining('no longer held'),
+    });
+    expect(lease.term.epoch).not.toBe(epoch);
+    await renewals(lease, 3);
+    expect(kept.signal.aborted).toBe(false);
   });
 
-  test('notices that it was released by hand', async () => {
-    const client = new Leasehold({ url: gateway.url });
-    const lock = await client.lock('forced', { lease: await testLease(client, 1500) });
-    const lost = fired(lock.signal);
-    await gateway.delete(`/v1/locks/forced?token=${lock.token}`);
-    expect((await lost).code).toBe('lock_lost');
-    expect((await client.lock('forced', { lease: lock.lease })).token).toBeGreaterThan(lock.token);
-  });
-
-  test('is held once the lost reply to its acquire has been asked for again', async () => {
+  test('in a new epoch, a lock that cannot be checked is given up though its lease is renewed', async () => {
+    const gateway = await ownGateway('memory');
     const proxy = await proxyTo(gateway);
     const client = new Leasehold({ url: proxy.url });
-    void proxy.dropReplyTo(/POST \/v1\/locks/);
-    const { token } = await client.lock('again', { lease: await testLease(client), waitMs: 0 });
-    expect((await lockState(gateway, 'again')).holders).toMatchObject([{ token }]);
+    const lock = await client.lock('unsure', { lease: await testLease(client, TTL_MS) });
+    proxy.rewrite = (reply) =>
+      reply.replace('"epoch":1', '"epoch":2').replace(/200 OK(?=.*"holders")/s, '502 Bad Gateway');
+    expect(await fired(lock.signal)).toMatchObject({
+      message: expect.stringContaining('could not be confirmed'),
+    });
+    await renewals(lock.lease);
   });
-
-  test('is not kept by a caller who gave up without hearing that it was granted', async () => {
-    const proxy = await proxyTo(gateway);
-    const client = new Leasehold({ url: proxy.url });
-    const [lease, controller] = [await testLease(client), new AbortController()];
-    void proxy.dropReplyTo(/POST \/v1\/locks/, 'silence').then(() => controller.abort('enough'));
-    await expect(client.lock('unheard', { lease, signal: controller.signal })).rejects.toBe('enough');
-    await freed(gateway, 'unheard');
-    expect((await gateway.get(`/v1/leases/${lease.id}`)).status).toBe(200);
-  });
-});
-
-test('an acquire that turns up after the lock was released does not keep it', async () => {
-  const gateway = await testGateway('memory');
-  const proxy = await proxyTo(gateway);
-  const client = new Leasehold({ url: [proxy.url, gateway.url], timeoutMs: 1500 });
-  const lease = await testLease(client, 3000);
-  proxy.stall();
-  await (await client.lock('late', { lease, waitMs: 0 })).release();
-
-  const events = await gateway.stream('/v1/events?topics=locks');
-  onTestFinished(() => events.close());
-  proxy.resume();
-  await events.next('lock.acquired');
-  await events.next('lock.released');
-  expect(lease.signal.aborted).toBe(false);
-});
-
-test('a release that failed is finished later', async () => {
-  const gateway = await testGateway('memory');
-  let refusing = true;
-  const flaky = await mockServer(async (request, response) => {
-    if (refusing && request.method === 'DELETE') return void response.writeHead(400).end();
-    const body = request.method === 'POST' ? Buffer.concat(await request.toArray()) : undefined;
-    const { status, text } = await gateway
-      .call(request.method, request.url, body)
-      .catch(() => ({ status: 502 }));
-    response.writeHead(status).end(text);
-  });
-  const client = new Leasehold({ url: flaky.url });
-  const lock = await client.lock('sticky', { lease: await testLease(client, 2000) });
-  await expect(lock.release()).rejects.toMatchObject({ code: 'unexpected_reply' });
-  refusing = false;
-  await freed(gateway, 'sticky');
-  expect(lock.lease.signal.aborted).toBe(false);
-});
-
-test('a wait outlasts the deadline of a call without losing its place', async () => {
-  const gateway = await testGateway('memory');
-  const proxy = await proxyTo(gateway);
-  const client = new Leasehold({ url: proxy.url, timeoutMs: 2000 });
-  const release = await block(gateway, 'slow');
-  const waiting = client.lock('slow', { lease: await testLease(client) });
-  await queued(gateway, 'slow');
-  const behind = gateway.post('/v1/locks/slow', { lease: await gateway.grant(), waitMs: 20_000 });
-  await queued(gateway, 'slow', 2);
-  let looks = 0;
-  proxy.rewrite = (reply) => {
-    if (reply.includes('"waiters"')) looks++;
-    return reply;
-  };
-  await until(() => looks >= 2);
-  await release();
-  const lock = await waiting;
-  await lock.release();
-  expect((await behind).body.token).toBeGreaterThan(lock.token);
 });
 
 test("a wait is not cut short by fetch's own timeouts", async () => {
@@ -175,65 +266,4 @@ test("a wait is not cut short by fetch's own timeouts", async () => {
   waiting.end('{"complete":true}');
   await answer;
   expect(server.requests).toHaveLength(2);
-});
-
-test('a wait survives the restart of its only gateway', async () => {
-  const storeOptions = { prefix: randomPrefix() };
-  const before = await testGateway('redis', { storeOptions });
-  const client = new Leasehold({ url: before.url });
-  const release = await block(before, 'restart');
-  const waiting = client.lock('restart', { lease: await testLease(client) });
-  await queued(before, 'restart');
-  await before.close();
-  const after = await testGateway('redis', { storeOptions, port: Number(new URL(before.url).port) });
-  await queued(after, 'restart');
-  await release();
-  const { token } = await waiting;
-  expect((await lockState(after, 'restart')).holders).toMatchObject([{ token }]);
-});
-
-test('a wait moves on from a gateway that has gone silent', async () => {
-  const [one, two] = await twoGateways();
-  const proxy = await proxyTo(one);
-  const client = new Leasehold({ url: [proxy.url, two.url], timeoutMs: 1000 });
-  const release = await block(two, 'silent');
-  const waiting = client.lock('silent', { lease: await testLease(client) });
-  await queued(two, 'silent');
-  proxy.stall();
-  await release();
-  const { token } = await waiting;
-  expect((await lockState(two, 'silent')).holders).toMatchObject([{ token }]);
-});
-
-test('after Redis loses history, a lock that was lost says so and one that was kept goes on', async () => {
-  const redis = await startRedis();
-  const gateway = await testGateway('redis', { redisUrl: redis.url, lockQuarantineMs: 0 });
-  onTestFinished(() => redis.stop());
-  const client = new Leasehold({ url: gateway.url });
-  const lease = await testLease(client, 4000);
-  const kept = await client.lock('kept', { lease });
-  await ask(redis, 'save');
-  const forgotten = await client.lock('forgotten', { lease });
-  const { epoch } = lease.term;
-  const lost = fired(forgotten.signal);
-  await redis.stop();
-  await redis.start();
-
-  expect(await lost).toMatchObject({ code: 'lock_lost', message: expect.stringContaining('no longer held') });
-  expect(lease.term.epoch).not.toBe(epoch);
-  await renewals(lease, 3);
-  expect(kept.signal.aborted).toBe(false);
-});
-
-test('in a new epoch, a lock that cannot be checked is given up though its lease is renewed', async () => {
-  const gateway = await testGateway('memory');
-  const proxy = await proxyTo(gateway);
-  const client = new Leasehold({ url: proxy.url });
-  const lock = await client.lock('unsure', { lease: await testLease(client, 1500) });
-  proxy.rewrite = (reply) =>
-    reply.replace('"epoch":1', '"epoch":2').replace(/200 OK(?=.*"holders")/s, '502 Bad Gateway');
-  expect(await fired(lock.signal)).toMatchObject({
-    message: expect.stringContaining('could not be confirmed'),
-  });
-  await renewals(lock.lease);
 });
