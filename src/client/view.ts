@@ -106,7 +106,7 @@ export class View {
       try {
         return await this.#list();
       } catch (error) {
-        if (!isPassing(error)) throw error;
+        if (this.signal.aborted || !isPassing(error)) throw error;
         await pause(backoffMs(failures), this.signal);
       }
     }

@@ -1,5 +1,6 @@
+import { setImmediate } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { Leasehold } from '../../src/client/index.js';
+import { Leasehold, LeaseholdError } from '../../src/client/index.js';
 import { onBothStores, testGateway } from '../support/gateway.js';
 import { until } from '../support/processes.js';
 import { fired, mockServer, proxyTo, testSignal } from './rig.js';
@@ -78,7 +79,7 @@ onBothStores(
 
     test('any stream can be read, and a signal ends it quietly', async () => {
       const controller = new AbortController();
-      const path = `/v1/leases/${await gateway.grant(1500)}/keepalive?holdMs=1`;
+      const path = `/v1/leases/${await gateway.grant()}/keepalive?holdMs=1`;
       const events = [];
       for await (const { event } of new Leasehold({ url: gateway.url }).stream(path, controller)) {
         if (events.push(event) === 3) controller.abort();
@@ -136,6 +137,21 @@ test('a view takes in every page, never goes back behind one, and says why it st
   const view = await new Leasehold({ url }).view('');
   expect((await fired(view.signal)).code).toBe('unauthorized');
   expect([...view.keys.values()]).toEqual([key('a', 14), key('b', 13)]);
+});
+
+test('a view that is listing again stops with its signal, whatever the reason', async () => {
+  const [controller, reason] = [new AbortController(), new LeaseholdError('unreachable', 'given up')];
+  const { url, requests } = await mockServer((request, response) => {
+    if (requests.length > 2) return controller.abort(reason);
+    const isList = request.url.startsWith('/v1/keys');
+    response.setHeader('content-type', isList ? 'application/json' : 'text/event-stream');
+    response.end(isList ? '{"items":[],"revision":1}' : 'event: reset\ndata: {"revision":2}\n\n');
+  });
+  const view = await new Leasehold({ url }).view('', { signal: controller.signal });
+  expect(await fired(view.signal)).toBe(reason);
+  // A view that went on retrying would never let the event loop turn again.
+  await setImmediate();
+  expect(requests).toHaveLength(3);
 });
 
 test('a fault inside a stream moves it to the next gateway', async () => {
