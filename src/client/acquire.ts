@@ -32,6 +32,7 @@ export async function acquire(transport: Transport, name: string, options: LockO
       const { epoch } = lease.term;
       try {
         const grant = await ask(claim, options, waitMsUntil(deadline), scope.signal);
+        await claim.refuseRevived(grant.token);
         lease.signal.throwIfAborted();
         // Had the store lost history meanwhile, the grant might be among it. Asking again settles that.
         if (lease.term.epoch === epoch) return new Lock(claim, grant);

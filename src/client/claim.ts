@@ -6,7 +6,16 @@ import { type Call, readJson, segment, type Transport } from './transport.js';
 /** How long a request that got no answer is expected to turn up and take the lock after all. */
 const DOUBT_MS = 10 * 60_000;
 
-const claimsOf = new WeakMap<Lease, Map<string, Claim>>();
+/** How many of a lease's last releases are checked again after a failover. */
+const MAX_REMEMBERED_RELEASES = 256;
+
+/** One lease's claims, and the tokens that it released last, by name, oldest first. */
+interface Ledger {
+  claims: Map<string, Claim>;
+  released: Map<string, number>;
+}
+
+const ledgers = new WeakMap<Lease, Ledger>();
 
 /**
  * One lease's interest in one lock. It outlasts a failed acquire or release, so that the lease never keeps a
@@ -25,8 +34,9 @@ export class Claim {
     readonly transport: Transport,
     readonly lease: Lease,
     readonly name: string,
-    claims: Map<string, Claim>,
+    private readonly ledger: Ledger,
   ) {
+    const { claims } = ledger;
     this.path = `/v1/locks/${segment(name)}`;
     const stopSweeps = lease.onRenewed(() => void this.sweep());
     claims.set(name, this);
@@ -38,9 +48,7 @@ export class Claim {
 
   /** The gateway gives one lease the same token twice, so two callers who share a lease must be kept apart here. */
   static open(transport: Transport, lease: Lease, name: string): Claim {
-    const claims = claimsOf.get(lease) ?? new Map<string, Claim>();
-    claimsOf.set(lease, claims);
-    const claim = claims.get(name) ?? new Claim(transport, lease, name, claims);
+    const claim = Claim.#find(transport, lease, name);
     if (claim.#inUse) {
       const message = `lease ${lease.id} already holds or awaits lock ${JSON.stringify(name)}`;
       throw new LeaseholdError('already_claimed', message);
@@ -49,7 +57,25 @@ export class Claim {
     return claim;
   }
 
-  /** Notes that a request to acquire got no answer. */
+  static #find(transport: Transport, lease: Lease, name: string): Claim {
+    const ledger = ledgers.get(lease) ?? Claim.#newLedger(transport, lease);
+    return ledger.claims.get(name) ?? new Claim(transport, lease, name, ledger);
+  }
+
+  /** A failover can lose a release, which gives the lock back to a lease whose program is done with it. */
+  static #newLedger(transport: Transport, lease: Lease): Ledger {
+    const ledger: Ledger = { claims: new Map(), released: new Map() };
+    ledgers.set(lease, ledger);
+    let { epoch } = lease.term;
+    lease.onRenewed(({ term }) => {
+      if (term.epoch === epoch) return;
+      epoch = term.epoch;
+      for (const name of ledger.released.keys()) void Claim.#find(transport, lease, name).sweep();
+    });
+    return ledger;
+  }
+
+  /** Notes that the lease may hold the lock, or come to, without the program knowing. */
   doubt(): void {
     this.#doubtUntil = now() + DOUBT_MS;
   }
@@ -58,6 +84,15 @@ export class Claim {
   async settle(): Promise<void> {
     await this.#sweeping;
     await this.#finishRelease();
+  }
+
+  /** Throws if a failover brought this grant back after its release: a successor may still believe in its own. */
+  async refuseRevived(token: number): Promise<void> {
+    if (token > (this.ledger.released.get(this.name) ?? 0)) return;
+    this.doubt();
+    await this.#release(token);
+    const message = `the store lost the release of lock ${JSON.stringify(this.name)}`;
+    throw new LeaseholdError('lock_quarantined', message, { status: 503 });
   }
 
   /** The lock as it is now, and this lease's token if it is a holder. */
@@ -100,9 +135,18 @@ export class Claim {
   async #finishRelease(): Promise<void> {
     const token = this.#releasing;
     if (token === undefined) return;
+    await this.#release(token);
+    if (this.#releasing === token) this.#releasing = undefined;
+  }
+
+  async #release(token: number): Promise<void> {
     await this.transport
       .send({ method: 'DELETE', path: `${this.path}?token=${token}&lease=${this.lease.id}` })
       .catch(ignoring('not_holder'));
-    if (this.#releasing === token) this.#releasing = undefined;
+    const { released } = this.ledger;
+    released.delete(this.name);
+    released.set(this.name, token);
+    const [oldest = ''] = released.keys();
+    if (released.size > MAX_REMEMBERED_RELEASES) released.delete(oldest);
   }
 }

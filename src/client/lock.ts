@@ -74,6 +74,8 @@ export class Lock {
       this.#tenure.extend(term.givesUpAt);
     } else if (found) {
       this.#tenure.end(this.#lost(`is no longer held with token ${this.token}`));
+      // A failover may have brought back an earlier hold of this lease.
+      if (found.token !== undefined) this.#claim.doubt();
       // This frees the lease to ask for the lock again.
       await this.release().catch(() => {});
     }
