@@ -1,8 +1,10 @@
 import swagger from '@fastify/swagger';
 import swaggerUi from '@fastify/swagger-ui';
-import type { FastifySchema } from 'fastify';
+import type { FastifySchema, RouteOptions } from 'fastify';
+import type { ErrorCode } from '../core/errors.js';
 import { VERSION } from '../version.js';
-import type { App, RouteConfig } from './route.js';
+import { ERRORS } from './errors.js';
+import type { App } from './route.js';
 import { problems } from './v1/schemas.js';
 
 const TAGS = {
@@ -38,7 +40,7 @@ export async function describeApi(app: App): Promise<void> {
       security: [{ bearer: [] }, {}],
     },
     convertConstToEnum: true,
-    transform: ({ schema, url, route }) => describeRoute(schema, url, route.config ?? {}),
+    transform: ({ schema, url, route }) => describeRoute(schema, url, route),
     transformObject: (document) => nameSchemas('openapiObject' in document ? document.openapiObject : {}),
   });
   await app.register(async (docs) => {
@@ -55,18 +57,15 @@ export async function describeApi(app: App): Promise<void> {
 }
 
 /** Adds what any route may answer, and gives a final `*` its name. */
-function describeRoute(schema: FastifySchema | undefined, url: string, { role, wildcard }: RouteConfig) {
+function describeRoute(schema: FastifySchema | undefined, url: string, route: RouteOptions) {
   if (!schema?.operationId) return { url, schema: { hide: true } };
-  const common =
-    role === 'open'
-      ? problems('origin_not_allowed')
-      : problems('invalid_request', 'unauthorized', 'forbidden', 'rate_limited', 'store_unavailable');
+  const { role, wildcard } = route.config ?? {};
   const described: FastifySchema = {
     ...schema,
     description: [schema.description, role !== 'open' && `Least role: \`${role}\`.`]
       .filter(Boolean)
       .join('\n\n'),
-    response: { ...common, ...(schema.body ? problems('too_large') : {}), ...(schema.response as object) },
+    response: withProblems(schema.response as Replies, commonCodes(schema, route)),
     ...(role === 'open' && { security: [] }),
   };
   if (!wildcard) return { url, schema: described };
@@ -74,6 +73,40 @@ function describeRoute(schema: FastifySchema | undefined, url: string, { role, w
   const properties = { ...others, [wildcard]: name };
   described.params = { type: 'object', properties, required: Object.keys(properties) };
   return { url: url.replace('*', `:${wildcard}`), schema: described };
+}
+
+/** The refusals that come from hooks and from the store, whatever the route does. */
+function commonCodes({ body }: FastifySchema, { method, config = {} }: RouteOptions): ErrorCode[] {
+  if (config.probe) return ['origin_not_allowed'];
+  const needsToken = config.role !== 'open';
+  const when = (applies: unknown, ...codes: ErrorCode[]) => (applies ? codes : []);
+  return [
+    'invalid_request',
+    ...when(needsToken, 'unauthorized', 'forbidden'),
+    'host_not_allowed',
+    'origin_not_allowed',
+    ...when(body, 'too_large'),
+    'store_unavailable',
+    ...when(method !== 'GET', 'outcome_unknown'),
+    ...when(body && !config.essential, 'store_full'),
+    ...when(!config.essential, 'overloaded'),
+    ...when(needsToken && !config.essential, 'rate_limited'),
+  ];
+}
+
+type Replies = Record<string, { description?: string }>;
+
+/** A status that the route declares keeps its own codes first, and gains the common ones. */
+function withProblems(own: Replies, codes: ErrorCode[]): Replies {
+  const unlisted = (code: ErrorCode) => !own[ERRORS[code][0]]?.description?.includes(`\`${code}\``);
+  const replies = { ...own };
+  for (const [status, common] of Object.entries<Replies[string]>(problems(...codes.filter(unlisted)))) {
+    const declared = own[status];
+    replies[status] = declared
+      ? { ...declared, description: `${declared.description} ${common.description}` }
+      : common;
+  }
+  return replies;
 }
 
 /** Moves each schema that has a `title` into the components, so that generated SDKs get named models. */

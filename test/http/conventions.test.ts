@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { onBothStores } from '../support/gateway.js';
+import { onBothStores, testGateway } from '../support/gateway.js';
 
 onBothStores('conventions', (api) => {
   test.each([
@@ -99,4 +99,15 @@ onBothStores('conventions', (api) => {
     });
     await fc.assert(answers, { seed: 7420, numRuns: 120 });
   });
+});
+
+test("the API's description gives a route's own error codes and the common ones, under one status", async () => {
+  const { paths } = (await (await testGateway('memory')).get('/openapi.json')).body;
+  const codes = ({ responses }) => responses[503].description.match(/(?<=`)\w+(?=`:)/g);
+  const { post, get } = paths['/v1/locks/{name}'];
+  expect(codes(post)).toEqual(
+    expect.arrayContaining(['lock_quarantined', 'store_unavailable', 'outcome_unknown']),
+  );
+  expect(codes(get)).toEqual(['store_unavailable']);
+  expect(codes(paths['/v1/discovery/{token}'].delete)).toContain('store_unavailable');
 });

@@ -60,13 +60,17 @@ export const paging = {
 };
 
 export const listOf = <Item extends TSchema>(title: string, item: Item) =>
-  output(title, {
-    items: Type.Array(item),
-    revision: int64("The first page's revision: watching from it misses nothing."),
-    nextCursor: Type.Optional(
-      Type.String({ description: 'Present until the last page, even on a short one.' }),
-    ),
-  });
+  output(
+    title,
+    {
+      items: Type.Array(item),
+      revision: int64("The first page's revision: watching from it misses nothing."),
+      nextCursor: Type.Optional(
+        Type.String({ description: 'Present until the last page, even on a short one.' }),
+      ),
+    },
+    { description: 'One page of the list.' },
+  );
 
 export const NoContent = Type.Unsafe<void>({ type: 'null', description: 'Done.' });
 
