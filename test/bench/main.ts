@@ -12,6 +12,7 @@ const USUAL = [
   'kubernetes',
   'footprint',
   'growth',
+  'dashboard',
 ];
 const LONG = ['million', 'churn'];
 

@@ -4,7 +4,7 @@ import { connect } from 'node:net';
  * Sends `count` requests, each `request(index)` as [method, path, body], pipelined over a few connections:
  * an ordinary client would take longer to fill a gateway than the gateway does. Any error reply throws.
  */
-export async function fill(url: string, count: number, request, { connections = 8, depth = 50 } = {}) {
+export async function fill(url: string, count: number, request, { connections = 8, depth = 25 } = {}) {
   const { port, hostname } = new URL(url);
   let next = 0;
   const text = (index) => {
