@@ -5,7 +5,7 @@ import { hasCode } from '../errors.js';
 import type { GatewayLease } from '../leases/gateway-lease.js';
 import { readRange } from '../transactions.js';
 import { TIME_UP } from '../waiting.js';
-import { attempt, type Blocked, type Claim } from './attempt.js';
+import { attempt, type Blocked, type Claim, regrant } from './attempt.js';
 import type { Hold, LockLayout } from './layout.js';
 import { blockedRefusal, limitMismatch, queueFull } from './refusals.js';
 import type { Turns } from './turns.js';
@@ -22,7 +22,8 @@ export class Acquisition {
   ) {}
 
   async withoutWaiting(): Promise<Hold> {
-    const outcome = this.#judge(await attempt(this.context.store, this.layout, this.claim, {}));
+    const outcome = await this.#judge(await attempt(this.context.store, this.layout, this.claim, {}));
+    if (!outcome) return this.withoutWaiting();
     if ('token' in outcome) return outcome;
     await this.#checkLease();
     throw blockedRefusal(this.claim, outcome);
@@ -35,7 +36,8 @@ export class Acquisition {
         if (!hadPlace) this.#queuedOn = await gatewayLease();
         const outcome = await this.#attemptInQueue();
         if (outcome && 'token' in outcome) return outcome;
-        if (outcome?.place) await this.#awaitTurn(turns, { ...outcome, place: outcome.place }, signal);
+        if (outcome && (outcome.place || this.#ownHold(outcome)))
+          await this.#awaitTurn(turns, outcome, signal);
         else if (outcome && !hadPlace) throw queueFull(this.claim.name);
         // Otherwise the place went with the gateway's lease, and the waiter queues again on a new one.
       }
@@ -44,7 +46,7 @@ export class Acquisition {
     }
   }
 
-  /** Undefined if the gateway's own lease turned out to be gone. */
+  /** Undefined if it must be made again, as when the gateway's own lease turned out to be gone. */
   async #attemptInQueue(): Promise<Hold | Blocked | undefined> {
     const { store } = this.context;
     const attempting = attempt(store, this.layout, this.claim, {
@@ -58,8 +60,8 @@ export class Acquisition {
     const attempted = await attempting.catch((error) => this.#recover(error));
     if (!attempted) return undefined;
     this.#place = 'token' in attempted ? undefined : attempted.place;
-    const outcome = this.#judge(attempted);
-    if ('token' in outcome) return outcome;
+    const outcome = await this.#judge(attempted);
+    if (!outcome || 'token' in outcome) return outcome;
     const checked = await checking;
     if (!checked.lease) throw leaseNotFound(this.claim.lease);
     return { ...outcome, revision: Math.min(outcome.revision, checked.revision) };
@@ -72,15 +74,26 @@ export class Acquisition {
     this.#abandonPlaces();
   }
 
-  /** A lease that already holds the lock gets the same answer again, which makes retries safe. */
-  #judge(outcome: Hold | Blocked): Hold | Blocked {
+  /**
+   * A lease that already holds the lock gets the same answer again, which makes retries safe. But a hold from an
+   * earlier epoch may be one whose release was lost, along with a successor's higher token. So it counts as a new
+   * grant: it sits out the quarantine, and gets a new token. Undefined if the hold changed meanwhile.
+   */
+  async #judge(outcome: Hold | Blocked): Promise<Hold | Blocked | undefined> {
     if ('token' in outcome) return outcome;
     const inForce = outcome.holds[0]?.limit ?? this.claim.limit;
     if (inForce !== this.claim.limit) throw limitMismatch(this.claim, inForce);
-    return outcome.holds.find((hold) => hold.lease === this.claim.lease) ?? outcome;
+    const own = this.#ownHold(outcome);
+    if (own && own.token > outcome.epoch) return own;
+    if (!own || outcome.quarantined) return outcome;
+    return regrant(this.context.store, this.layout, this.claim, own.token);
   }
 
-  async #awaitTurn(turns: Turns, blocked: Blocked & { place: Bytes }, signal: AbortSignal): Promise<void> {
+  #ownHold({ holds }: Blocked): Hold | undefined {
+    return holds.find((hold) => hold.lease === this.claim.lease);
+  }
+
+  async #awaitTurn(turns: Turns, blocked: Blocked, signal: AbortSignal): Promise<void> {
     try {
       const woken = await turns.wait(this.claim, blocked, signal);
       if (woken === 'lease ended') throw leaseNotFound(this.claim.lease);

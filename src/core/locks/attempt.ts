@@ -1,6 +1,6 @@
 import { type Bytes, EMPTY } from '../../store/bytes.js';
 import type { Condition, LeaseId, Op, Revision, Store } from '../../store/contract.js';
-import { absent, entryOf, resultOf } from '../transactions.js';
+import { absent, atRevision, entryOf, resultOf } from '../transactions.js';
 import type { Hold, LockLayout } from './layout.js';
 
 export const MAX_WAITERS_PER_LOCK = 5000;
@@ -24,6 +24,7 @@ export interface Blocked {
   /** The claim's own place. Absent if it was lost with its gateway's lease, or the queue is full. */
   place?: Bytes;
   revision: Revision;
+  epoch: Revision;
 }
 
 /**
@@ -79,5 +80,25 @@ export async function attempt(
     ahead: entryOf(result, 2)?.key,
     place: joined?.succeeded ? resultOf('put', joined).entry.key : place && entryOf(result, 3)?.key,
     revision: result.revision,
+    epoch: result.epoch,
   };
+}
+
+/** Replaces a lease's hold with one that has a new token. Undefined in a quarantine, or if that hold is gone. */
+export async function regrant(
+  store: Store,
+  layout: LockLayout,
+  { name, lease, holder, limit, quarantineMs }: Claim,
+  oldToken: Revision,
+): Promise<Hold | undefined> {
+  const key = layout.holdKey(name, limit, lease);
+  const result = await store.transact({
+    when: [atRevision(key, oldToken), { field: 'intact', forMs: quarantineMs }],
+    ops: [
+      { op: 'delete', key },
+      { op: 'put', key, value: layout.holdValue(holder), lease },
+    ],
+  });
+  if (!result.succeeded) return undefined;
+  return { name, token: resultOf('put', result, 1).entry.createRevision, lease, holder, limit };
 }

@@ -3,10 +3,10 @@ import { type Blocked, type Claim, MAX_WAITERS_PER_LOCK } from './attempt.js';
 
 /** Says whether holders or the quarantine stand in the way. */
 export function blockedRefusal(
-  { name, limit, quarantineMs }: Claim,
+  { name, lease, limit, quarantineMs }: Claim,
   { holds, quarantined }: Blocked,
 ): Refusal {
-  if (quarantined && holds.length < limit) {
+  if (quarantined && holds.filter((hold) => hold.lease !== lease).length < limit) {
     return new Refusal(
       'lock_quarantined',
       `the store may have lost history, so no lock is granted for ${quarantineMs} ms after that`,

@@ -30,11 +30,13 @@ export class Turns {
   }
 
   /** Resolves when another attempt is worth making. Rejects with the signal's reason. */
-  async wait(claim: Claim, blocked: Blocked & { place: Bytes }, signal: AbortSignal): Promise<Woken> {
+  async wait(claim: Claim, blocked: Blocked, signal: AbortSignal): Promise<Woken> {
     const { name, lease, limit } = claim;
     const own = this.layout.holdKey(name, limit, lease);
-    const quarantineLeftMs =
-      blocked.quarantined && !blocked.ahead ? await this.#quarantineLeftMs(claim) : undefined;
+    const concerning = [own, leaseAddress(lease), ...(blocked.place ? [blocked.place] : [])];
+    // A lease that holds the lock from an earlier epoch needs no place: it waits only for the quarantine.
+    const isNext = !blocked.ahead || blocked.holds.some((hold) => hold.lease === lease);
+    const quarantineLeftMs = blocked.quarantined && isNext ? await this.#quarantineLeftMs(claim) : undefined;
     signal.throwIfAborted();
 
     const { promise, resolve: wake, reject } = deferred<Woken>();
@@ -43,7 +45,7 @@ export class Turns {
       subscription?.close();
       if (!ahead) this.#first.set(name, wake);
       subscription = this.context.feed.watch(after, {
-        prefixes: [ahead ?? this.layout.holders.key(name), blocked.place, own, leaseAddress(lease)],
+        prefixes: [ahead ?? this.layout.holders.key(name), ...concerning],
         fresh: true,
         onChanges: (notices) => {
           const notice = notices.find(({ change }) => concerns(change, own, lease));

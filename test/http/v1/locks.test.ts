@@ -206,7 +206,7 @@ onBothStores('locks', (api, kind) => {
     const held = await locks.take('before');
     await steered.store.beginEpoch(0);
 
-    expect(await locks.take('before', { lease: held.lease })).toEqual(held);
+    expect((await steered.get('/v1/locks/before')).body.holders).toMatchObject([{ token: held.token }]);
     for (const waitMs of [0, 20])
       expect(await locks.take('after', { waitMs })).toMatchObject({ status: 503, code: 'lock_quarantined' });
     const { answer } = await locks.queue('after');
@@ -216,6 +216,36 @@ onBothStores('locks', (api, kind) => {
     }
     expect((await answer).token).toBeGreaterThan(held.token);
   });
+
+  test.each([1, 2])(
+    'a hold from an earlier epoch, whose release may be lost, is asked for like a new grant (limit %i)',
+    async (limit) => {
+      let now = Date.now();
+      const steered = await testGateway(kind, { lockQuarantineMs: 200, storeOptions: { now: () => now } });
+      const locks = lockHelpers(steered);
+      const { lease } = await locks.take('x', { limit });
+      if (limit > 1) await locks.take('x', { limit });
+      await locks.queue('x', { limit });
+      const { epoch } = await steered.store.beginEpoch(0);
+
+      const asking = locks.take('x', { lease, limit, waitMs: 60_000 });
+      for (const waitMs of [0, 20])
+        expect(await locks.take('x', { lease, limit, waitMs })).toMatchObject({ code: 'lock_quarantined' });
+      for (let steps = 0; steps < 2; steps++) {
+        now += 100;
+        await steered.store.step();
+      }
+      const renewed = await asking;
+      expect(renewed.token).toBeGreaterThan(epoch);
+      expect(await locks.take('x', { lease, limit })).toEqual(renewed);
+      const { body } = await steered.get('/v1/locks/x');
+      expect([body.holders.length, body.holders.at(-1).token, body.waiters]).toEqual([
+        limit,
+        renewed.token,
+        1,
+      ]);
+    },
+  );
 
   test('a waiter whose gateway is stopped gets 503', async () => {
     const stopping = await testGateway(kind);
