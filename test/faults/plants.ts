@@ -83,7 +83,7 @@ export const PLANTS = {
           const result = await store.transact(txn);
           if (!result.succeeded || !takesLock(txn)) return result;
           const [put, ...others] = result.results;
-          const lock = put.entry.key.includes('red');
+          const [lock] = LOCK_NAME.exec(put.entry.key);
           if (!firstTokens.has(lock)) firstTokens.set(lock, put.entry.createRevision);
           const entry = { ...put.entry, createRevision: firstTokens.get(lock) };
           return { ...result, results: [{ ...put, entry }, ...others] };
@@ -185,12 +185,14 @@ export const PLANTS = {
   },
 };
 
+const LOCK_NAME = /red|blue|green/;
+
 const unavailable = () => new StoreError('store_unavailable', 'planted');
 
 const writesRegister = ({ ops: [first] }) => first?.op === 'put' && first.key.includes('register/');
 
 const takesLock = ({ when, ops: [first] }) =>
-  when?.some(({ field }) => field === 'intact') && /red|blue/.test(first?.key ?? '');
+  when?.some(({ field }) => field === 'intact') && LOCK_NAME.test(first?.key ?? '');
 
 const rewritingOps = (store, rewrite) => ({
   transact: (txn) => store.transact({ ...txn, ops: txn.ops.map(rewrite) }),

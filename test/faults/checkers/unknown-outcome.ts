@@ -10,6 +10,9 @@ const REFUSALS = [
   'key_not_found',
   'revision_mismatch',
   'fenced',
+  'lock_held',
+  'lock_quarantined',
+  'not_holder',
 ];
 
 /** A write runs at most once, and not at all if it was refused. Only a write in doubt may go either way. */

@@ -23,9 +23,9 @@ export function recordedCalls(urls: string[], history, random, stop: AbortSignal
     clearTimeout(timer);
     scope.unlink();
     if (!reply) return call;
-    const { code = `status_${reply.status}`, modRevision, revision, epoch, value } = reply.body ?? {};
+    const { code = `status_${reply.status}`, modRevision, revision, epoch, token, value } = reply.body ?? {};
     if (reply.status >= 300) return Object.assign(call, { outcome: code, received: now() });
-    const found = { revision: modRevision ?? revision, epoch, value: call.value ?? value };
+    const found = { revision: modRevision ?? revision, epoch, token, value: call.value ?? value };
     return Object.assign(call, found, { outcome: 'ok', received: now() });
   };
 }

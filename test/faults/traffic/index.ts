@@ -3,7 +3,7 @@ import { pause } from '../../../src/client/time.js';
 import { seeded } from '../random.js';
 import { recordedCalls } from './calls.js';
 import { holdLeases } from './leases.js';
-import { CONTENDERS, contend } from './locks.js';
+import { CONTENDERS } from './locks.js';
 import { useRegisters } from './registers.js';
 import { startAgents, tendUnits } from './units.js';
 import { WATCHERS, watch } from './watchers.js';
@@ -32,7 +32,7 @@ export function startTraffic(urls: string[], history, seed: string, { withUnits 
 
   start('registers', useRegisters);
   for (let n = 1; n <= LEASE_HOLDERS; n++) start(`holder-${n}`, holdLeases);
-  for (const [name, lock] of Object.entries(CONTENDERS)) start(name, contend, lock);
+  for (const [name, [contend, lock]] of Object.entries(CONTENDERS)) start(name, contend, lock);
   for (const [name, habits] of Object.entries(WATCHERS)) start(name, watch, habits);
   const agents = withUnits ? startAgents(urls, history) : undefined;
   if (agents) start('operator', tendUnits, agents);

@@ -1,15 +1,25 @@
 import { Leasehold } from '../../../src/client/index.js';
-import { now } from '../history.js';
+import { now, succeeded } from '../history.js';
 import { persist, put } from './calls.js';
+import { newLease } from './leases.js';
 
-/** Each client, and the lock that it wants. */
-export const CONTENDERS = { ada: 'red', bob: 'red', cy: 'red', dee: 'blue', eli: 'blue' };
+/** Each contender, how it asks, and the lock that it wants. */
+export const CONTENDERS = {
+  'red-1': [contendWithClient, 'red'],
+  'red-2': [contendWithClient, 'red'],
+  'red-3': [contendWithClient, 'red'],
+  'blue-1': [contendWithClient, 'blue'],
+  'blue-2': [contendOverHttp, 'blue'],
+  'green-1': [contendOverHttp, 'green'],
+  'green-2': [contendOverHttp, 'green'],
+};
 
 const CHECK_EVERY_MS = 5;
 const WRITE_EVERY_MS = 100;
+const HTTP_TIMEOUT_MS = 1000;
 
 /** Takes a lock again and again with the real client, on leases whose TTLs are within the quarantine. */
-export function contend(actor, lockName: string) {
+function contendWithClient(actor, lockName: string) {
   const { name, urls, history, random, signal } = actor;
   const client = new Leasehold({ url: urls, timeoutMs: 2000 });
   let formerFence: object | undefined;
@@ -36,6 +46,38 @@ export function contend(actor, lockName: string) {
   }
 
   return persist(actor, liveOneLease, 'lease_lost', 'lease_not_found');
+}
+
+/** The same over plain HTTP, with no more care than docs/api.md asks for, so that no client hides a fault. */
+async function contendOverHttp(actor, name: string) {
+  const { history, random, signal, call, rest } = actor;
+  const path = `/v1/locks/${name}`;
+  const ttlMs = history.quarantineMs;
+  let lease: ReturnType<typeof newLease> | undefined;
+
+  async function release(token: number) {
+    const send = () =>
+      call({ kind: 'release' }, 'DELETE', `${path}?token=${token}`, undefined, HTTP_TIMEOUT_MS);
+    while (!signal.aborted && !['ok', 'not_holder'].includes((await send()).outcome)) await rest(50);
+  }
+
+  for (; !signal.aborted; await rest(20)) {
+    const isNew = !lease;
+    lease ??= newLease(call, ttlMs);
+    const term = await (isNew ? lease.grant() : lease.renew());
+    if (term.outcome === 'lease_not_found') lease = undefined;
+    if (!succeeded(term)) continue;
+    const body = { lease: lease.id, waitMs: HTTP_TIMEOUT_MS / 2 };
+    const { token } = await call({ kind: 'acquire' }, 'POST', path, body, HTTP_TIMEOUT_MS);
+    if (!token) continue;
+    const tenure = {
+      get aborted() {
+        return now() >= term.sent + 0.9 * ttlMs;
+      },
+    };
+    await work(actor, { name, token, fence: { lock: name, token }, signal: tenure }, random.between(20, 300));
+    await release(token);
+  }
 }
 
 /** Writes under the lock's fence, and records for how long the client believes that it holds it. */
