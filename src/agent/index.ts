@@ -86,7 +86,6 @@ export class Agent {
     while (!(await api.PUT('/v1/machines/{id}', call).catch(ignoring('machine_exists')))) {
       await this.#waitForNamesake(signal);
     }
-    this.#lease.restoreDeadline();
     this.#hasJoined = true;
   }
 
@@ -113,14 +112,17 @@ export class Agent {
       if (event === 'unassigned') this.#units.unassign((data as { unit: string }).unit);
       if (event !== 'assignments') continue;
       const set = data as { lease: string; assignments: Assignment[]; stopping: string[] };
+      const lease = this.#lease;
       // While we were away, another agent took our id. These are its units.
-      if (set.lease !== this.#lease?.id) return;
+      if (set.lease !== lease?.id) return;
       this.#failures = 0;
       this.log.info(
         { lease: set.lease, units: set.assignments.length },
         `joined as machine ${this.machine.id}`,
       );
       this.#units.reconcile(set.assignments, set.stopping);
+      if (lease.isInDoubt) this.#units.killForgotten(set.stopping);
+      lease.confirm();
     }
   }
 

@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import { hasCode } from '../client/errors.js';
 import type { Api } from '../client/index.js';
+import { Term } from '../client/term.js';
 import { backoffMs, now, pause } from '../client/time.js';
 import type { Guard } from './guard/index.js';
 
@@ -23,30 +24,40 @@ export interface LeaseSetting {
  */
 export class MachineLease {
   readonly #ended = new AbortController();
-  #expiresAt = 0;
+  #term: Term;
+  /** The store's epoch when the units here last agreed with it. */
+  #confirmedEpoch: number | undefined;
 
   private constructor(
     readonly id: string,
+    term: Term,
     private readonly setting: LeaseSetting,
-  ) {}
+  ) {
+    this.#term = term;
+    this.confirm();
+    void this.#keepAlive();
+  }
 
   static async grant(setting: LeaseSetting, holder: string, signal: AbortSignal): Promise<MachineLease> {
     const { api, ttlMs } = setting;
     const sentAt = now();
     const { data } = await api.POST('/v1/leases', { body: { ttlMs, holder }, signal });
-    const lease = new MachineLease(data.id, setting);
-    lease.#holdUntil(sentAt + ttlMs);
-    void lease.#keepAlive(sentAt);
-    return lease;
+    return new MachineLease(data.id, new Term(sentAt, ttlMs, data.epoch, data.revision), setting);
   }
 
   get isGone(): boolean {
     return this.#ended.signal.aborted;
   }
 
-  /** Allows exclusive units again, after the guard was told to kill them while the lease lived on. */
-  restoreDeadline(): void {
-    if (!this.isGone) this.#holdUntil(this.#expiresAt);
+  /** A store in a new epoch may have the lease without its placements. Then renewals give exclusive units no time. */
+  get isInDoubt(): boolean {
+    return this.#term.epoch !== this.#confirmedEpoch;
+  }
+
+  /** The units here agree with the store, so the exclusive ones may run for as long as the lease is renewed. */
+  confirm(): void {
+    this.#confirmedEpoch = this.#term.epoch;
+    if (!this.isGone) this.setting.guard.holdFor(this.#term);
   }
 
   /** For a caller whom the gateway has told that the lease is gone. */
@@ -67,32 +78,32 @@ export class MachineLease {
     });
   }
 
-  #holdUntil(expiresAt: number): void {
-    this.#expiresAt = expiresAt;
-    this.setting.guard.holdUntil(expiresAt, this.setting.ttlMs);
+  get #intervalMs(): number {
+    return Math.min(this.setting.ttlMs, this.#term.ttlMs) / RENEWALS_PER_TTL;
   }
 
-  async #keepAlive(grantedAt: number): Promise<void> {
-    const { api, log, ttlMs, onUpset } = this.setting;
+  async #keepAlive(): Promise<void> {
+    const { api, guard, log, onUpset } = this.setting;
     const { signal } = this.#ended;
-    const intervalMs = ttlMs / RENEWALS_PER_TTL;
-    const call = { params: { path: { id: this.id } }, signal, timeoutMs: intervalMs };
-    let epoch: number | undefined;
-    let failures = 0;
-    for (await pause(grantedAt + intervalMs - now(), signal); !signal.aborted; ) {
+    const params = { path: { id: this.id } };
+    for (let failures = 0; ; ) {
+      const timeoutMs = this.#intervalMs;
+      const retryMs = backoffMs(failures, { firstMs: 10, maxMs: Math.min(timeoutMs / 2, 1000) });
+      await pause(failures > 0 ? retryMs : this.#term.sentAt + timeoutMs - now(), signal);
       const sentAt = now();
       try {
-        const { data } = await api.POST('/v1/leases/{id}/keepalive', call);
+        const { data } = await api.POST('/v1/leases/{id}/keepalive', { params, signal, timeoutMs });
         if (signal.aborted) return;
-        this.#holdUntil(sentAt + data.ttlMs);
+        const isNewEpoch = data.epoch !== this.#term.epoch;
+        this.#term = new Term(sentAt, data.ttlMs, data.epoch, data.revision);
+        if (!this.isInDoubt) guard.holdFor(this.#term);
         if (failures > 0) log.info('the lease is being renewed again');
-        if (failures > 0 || data.epoch !== (epoch ?? data.epoch)) onUpset();
-        [epoch, failures] = [data.epoch, 0];
-        await pause(sentAt + Math.min(intervalMs, data.ttlMs / RENEWALS_PER_TTL) - now(), signal);
+        if (isNewEpoch) log.warn('the store has begun a new epoch, so it may have lost history');
+        if (failures > 0 || isNewEpoch) onUpset();
+        failures = 0;
       } catch (error) {
         if (signal.aborted || hasCode(error, 'lease_not_found')) return this.lose();
-        if (failures === 0) log.warn(`cannot renew the lease: ${(error as Error).message}`);
-        await pause(backoffMs(failures++, { firstMs: 20, maxMs: Math.min(intervalMs / 2, 1000) }), signal);
+        if (failures++ === 0) log.warn(`cannot renew the lease: ${(error as Error).message}`);
       }
     }
   }

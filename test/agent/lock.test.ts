@@ -1,18 +1,16 @@
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, it } from 'vitest';
-import { leasehold } from '../support/cli.js';
 import { onBothStores, openGateway } from '../support/gateway.js';
 import { freePort, scratchFolder, until } from '../support/processes.js';
 import { startProxy } from '../support/tcp-proxy.js';
-import { allEnded, isRunning, linesOf, pidsPrintedBy, STUBBORN } from './support.js';
+import { allEnded, isRunning, linesOf, pidsPrintedBy, STUBBORN, startLock } from './support.js';
 
 const ONE_LINE = /^leasehold: [^\n]+\n$/;
 const started = [];
 afterAll(() => Promise.all(started.map((handle) => handle.stop())));
 
 function lock(url, flags, script, options = {}) {
-  const command = Array.isArray(script) ? script : ['sh', '-c', script];
-  started.push(leasehold(['lock', '--url', url, ...flags.split(' '), '--', ...command], options));
+  started.push(startLock(url, flags, script, options));
   return started.at(-1);
 }
 

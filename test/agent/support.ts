@@ -32,6 +32,12 @@ export async function pidsPrintedBy(handle) {
   return { group: [child, leader], guard };
 }
 
+/** Starts a real `leasehold lock` on a shell script, or on a program and its arguments. */
+export function startLock(url, flags, script, options = {}) {
+  const command = Array.isArray(script) ? script : ['sh', '-c', script];
+  return leasehold(['lock', '--url', url, ...flags.split(' '), '--', ...command], options);
+}
+
 /** A unit file of these `[Service]` lines and `[X-Fleet]` lines. */
 export const unitFile = (service: string[], rules: string[] = []) =>
   ['[Service]', ...service, '[X-Fleet]', ...rules].join('\n');
@@ -70,6 +76,9 @@ export function startAgent(url, id, flags = [], options = {}) {
 
 /** Prints `pid N`, and sleeps. */
 export const SLEEPER = `ExecStart=sh -c 'echo pid $$$$; exec sleep 120'`;
+
+/** Ignores SIGTERM, and prints its guard's id as well. */
+export const STUBBORN_UNIT = `ExecStart=sh -c 'trap "" TERM; echo pid $$$$ guard $$PPID; exec sleep 120'`;
 
 export function unitsOf(gateway) {
   const statesOf = async (name) => (await gateway.get(`/v1/unit-states?name=${name}`)).body.items;

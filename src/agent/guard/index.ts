@@ -1,4 +1,5 @@
 import { type ChildProcess, fork } from 'node:child_process';
+import type { Term } from '../../client/term.js';
 import { groupEnded, signalGroup } from './process-groups.js';
 import {
   Alarm,
@@ -15,11 +16,8 @@ import {
 
 export type { Job, Outcome, StreamName } from './protocol.js';
 
-/** SIGKILL comes a tenth of the TTL before a lease could end, and the polite signal a fifth before that. */
-const KILL_MARGIN = 0.1;
+/** SIGKILL comes when a lease's holder must give up, and the polite signal this share of the TTL earlier. */
 const POLITE_PERIOD = 0.2;
-/** A jump of the store's clock can take this much off a lease. */
-const MIN_KILL_MARGIN_MS = 100;
 
 /** A job that was handed to the guard. */
 export interface Task {
@@ -77,11 +75,10 @@ export class Guard {
     return this.#resumed.promise;
   }
 
-  /** Moves the deadline for a lease that cannot end before `expiresAt`, on the scale of `performance.now()`. */
-  holdUntil(expiresAt: number, ttlMs: number): void {
-    const marginMs = Math.max(ttlMs * KILL_MARGIN, MIN_KILL_MARGIN_MS);
+  /** Moves the deadline to the end of what a grant or a renewal promises. */
+  holdFor({ givesUpAt, ttlMs }: Term): void {
     // The shared clock is read first, so a pause between the two readings can only bring the deadline closer.
-    const killAt = monotonicNow() + (expiresAt - performance.now()) - marginMs;
+    const killAt = monotonicNow() + (givesUpAt - performance.now());
     this.#setDeadline({ stopAt: killAt - ttlMs * POLITE_PERIOD, killAt });
   }
 

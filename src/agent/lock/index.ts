@@ -83,7 +83,7 @@ function followLock(client: Leasehold, lock: Lock, guard: Guard): void {
     if (term.epoch !== epoch && !(await isStillHeld(client, lock))) return;
     if (term !== lease.term || lock.signal.aborted) return;
     epoch = term.epoch;
-    guard.holdUntil(term.expiresAt, term.ttlMs);
+    guard.holdFor(term);
   }
   void extend();
   lease.onRenewed(() => void extend());

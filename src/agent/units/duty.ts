@@ -47,9 +47,10 @@ export type Ending = 'fulfilled' | 'failed' | 'refused';
 /** Carries out one assignment: one content, one desired state, one token. */
 export class Duty {
   #warnings: string[] = [];
+  #latestRun: Run | undefined;
 
   constructor(
-    private readonly assignment: Assignment,
+    readonly assignment: Assignment,
     private readonly around: Surroundings,
   ) {}
 
@@ -78,6 +79,10 @@ export class Duty {
       if (ending) return ending;
     }
     return 'fulfilled';
+  }
+
+  killIfExclusive(): void {
+    this.#latestRun?.killIfExclusive();
   }
 
   /** Resolves with nothing if the unit was interrupted: by `stop`, by its lease, or by the guard's death. */
@@ -113,7 +118,8 @@ export class Duty {
     for (let shortRuns = 0; !stop.aborted; ) {
       const startedAt = now();
       const output = new UnitOutput(log);
-      const { kind, why } = await this.#run(service, exclusive, output).live(stop);
+      this.#latestRun = this.#newRun(service, exclusive, output);
+      const { kind, why } = await this.#latestRun.live(stop);
       if (kind === 'interrupted') {
         log.info('stopped');
         // Whatever interrupted it may do so again at once.
@@ -139,7 +145,7 @@ export class Duty {
     return undefined;
   }
 
-  #run(service: Service, exclusive: boolean, output: UnitOutput): Run {
+  #newRun(service: Service, exclusive: boolean, output: UnitOutput): Run {
     const { unit, token } = this.assignment;
     const { guard, host, log } = this.around;
     return new Run({

@@ -20,7 +20,7 @@ export class Units {
   ) {}
 
   /** Takes the whole set. `stopping` are units that the gateway still waits to hear have stopped. */
-  reconcile(assignments: Assignment[], stopping: string[] = []): void {
+  reconcile(assignments: Assignment[], stopping: string[]): void {
     const wanted = new Set(assignments.map(({ unit }) => unit));
     for (const unit of new Set([...this.#slots.keys(), ...stopping]))
       if (!wanted.has(unit)) this.unassign(unit);
@@ -28,6 +28,11 @@ export class Units {
       this.assign(assignment);
       this.#slot(assignment.unit).around.reporter.repeat();
     }
+  }
+
+  /** Follows `reconcile` if the store may have lost history: it waits for no copy that it has forgotten. */
+  killForgotten(stopping: string[]): void {
+    for (const [unit, slot] of this.#slots) if (!stopping.includes(unit)) slot.killIfUnplaced();
   }
 
   assign(assignment: Assignment): void {
@@ -63,6 +68,7 @@ export class Units {
 /** One unit name on this machine. A duty begins only when the one before it is over, so no two copies run. */
 class Slot {
   #assignment: Assignment | undefined;
+  #duty: Duty | undefined;
   #ending: Ending | undefined;
   #current = new AbortController();
   #over: Promise<void> = Promise.resolve();
@@ -76,7 +82,8 @@ class Slot {
     const signal = this.#endCurrent();
     this.#over = this.#over.then(async () => {
       if (signal.aborted) return;
-      const ending = await new Duty(next, this.around).perform(signal);
+      this.#duty = new Duty(next, this.around);
+      const ending = await this.#duty.perform(signal);
       if (!signal.aborted) this.#ending = ending;
     });
   }
@@ -87,6 +94,11 @@ class Slot {
     const signal = this.#endCurrent();
     await this.#over;
     return () => !signal.aborted;
+  }
+
+  /** Cuts short the stop of an exclusive copy whose placement is no more. */
+  killIfUnplaced(): void {
+    if (this.#duty?.assignment.token !== this.#assignment?.token) this.#duty?.killIfExclusive();
   }
 
   #needsNewDuty(before: Assignment, next: Assignment): boolean {

@@ -33,6 +33,7 @@ const INTERRUPTED: Result = { kind: 'interrupted' };
 /** One life of a service, from `ExecStartPre` to `ExecStopPost`. */
 export class Run {
   readonly #service: Service;
+  readonly #exclusiveTasks: Task[] = [];
   #main: { task: Task; result: Promise<Result> } | undefined;
   #mainPid: number | undefined;
 
@@ -57,6 +58,11 @@ export class Run {
       await within(stopTimeoutMs, 'ExecStopPost', (signal) => this.#runAll('ExecStopPost', signal, [soFar])),
     );
     return worstOf(results);
+  }
+
+  /** Does now what the guard would do at the deadline. */
+  killIfExclusive(): void {
+    for (const task of this.#exclusiveTasks) task.signal('SIGKILL');
   }
 
   async #start(signal: AbortSignal): Promise<Result> {
@@ -124,14 +130,16 @@ export class Run {
     signal: AbortSignal,
     more: Variable[] = [],
   ): Promise<Task | Result> {
-    const { guard, output, exclusive, variables } = this.setting;
+    const { guard, output, variables } = this.setting;
+    // What undoes a unit's work is needed most when the lease is gone.
+    const exclusive = this.setting.exclusive && !step.startsWith('ExecStop');
     const main: Variable[] = this.#mainPid === undefined ? [] : [['MAINPID', `${this.#mainPid}`]];
     try {
       const job = await prepareJob(this.#service, command, [...variables, ...main, ...more]);
       if (signal.aborted) return INTERRUPTED;
       const reader = output.open();
-      // What undoes a unit's work is needed most when the lease is gone.
-      const task = guard.run({ ...job, exclusive: exclusive && !step.startsWith('ExecStop') }, reader.write);
+      const task = guard.run({ ...job, exclusive }, reader.write);
+      if (exclusive) this.#exclusiveTasks.push(task);
       void task.gone.then(reader.end);
       return task;
     } catch (error) {
