@@ -20,10 +20,18 @@ import {
   names,
   type Settings,
 } from './layout.js';
-import { hasRoom, isComplete, type Roster, readRoster, tokenNotFound, toRoster } from './roster.js';
+import {
+  hasRoom,
+  isComplete,
+  memberAmong,
+  type Roster,
+  readRoster,
+  tokenNotFound,
+  toRoster,
+} from './roster.js';
 import { checkApplicant, checkSize, checkToken } from './rules.js';
 
-export const DEFAULT_TOKEN_TTL_MS = 7 * 24 * 60 * 60 * 1000;
+const DEFAULT_TOKEN_TTL_MS = 7 * 24 * 60 * 60 * 1000;
 export const MAX_LATECOMERS = 100;
 
 export interface Progress extends Settings {
@@ -146,8 +154,7 @@ export class Discovery {
   leave(token: string, memberId: string): Promise<{ roster: Roster; member: Member }> {
     return untilWon(async () => {
       const roster = await this.read(token);
-      const member = roster.members.find(({ id }) => id === memberId);
-      if (!member) throw new Refusal('not_found', 'no member has that id');
+      const member = memberAmong(roster.members, memberId);
       if (isComplete(roster)) {
         throw new Refusal('cluster_complete', 'the cluster is complete, so its membership cannot change');
       }

@@ -71,5 +71,11 @@ export function viewCluster(roster: Roster): ClusterView {
   return { id, size, ttlMs, complete, members, initialCluster, revision };
 }
 
+export function memberAmong(joined: Member[], id: string): Member {
+  const member = joined.find((each) => each.id === id);
+  if (!member) throw new Refusal('not_found', 'no member has that id');
+  return member;
+}
+
 export const tokenNotFound = () =>
   new Refusal('token_not_found', 'the discovery token has expired, was deleted, or never existed');

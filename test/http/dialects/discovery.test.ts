@@ -82,6 +82,16 @@ onBothStores("etcd's discovery protocol", (gateway) => {
     expect((await poll(path, body.node.modifiedIndex + 1)).body.node.value).toBe('b=http://b:2380');
   });
 
+  test('a write with a guard or a TTL is refused, not done without it', async () => {
+    const path = await create(3);
+    const { node } = (await join(path, 'a')).body;
+    for (const query of ['prevValue=x', 'prevIndex=1', 'prevExist=true', 'ttl=5']) {
+      expect(failure(await gateway.put(`${path}/b?${query}`, 'value=b=http://b:1'))).toEqual([400, 209]);
+      expect(failure(await gateway.delete(`${path}/a?${query}`))).toEqual([400, 209]);
+    }
+    expect((await gateway.get(path)).body.node.nodes).toEqual([node]);
+  });
+
   test("refusals come in etcd's v2 shape", async () => {
     const path = await create(3);
     await join(path, 'a');

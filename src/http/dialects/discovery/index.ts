@@ -1,6 +1,6 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import type { Applicant, Member } from '../../../core/discovery/layout.js';
-import { peerList, type Roster } from '../../../core/discovery/roster.js';
+import { memberAmong, peerList, type Roster } from '../../../core/discovery/roster.js';
 import { hasCode, invalid, Refusal } from '../../../core/errors.js';
 import { decodeText, parseBodies } from '../../body.js';
 import { hangUpSignal } from '../../errors.js';
@@ -54,19 +54,23 @@ const routes: Routes = (app, { discovery, publicUrl }) => {
   app.get<Route>('/:token/', open, read);
   app.get<Route>('/:token/:id', joining, read);
 
-  app.put<Route>('/:token/:id', joining, async ({ params: { token, id = '' }, query, body }, reply) => {
-    const field = (name: string) => String(body?.get(name) ?? query[name] ?? '');
-    const applicant = parsePeers(id, field('value'));
+  app.put<Route>('/:token/:id', joining, async (request, reply) => {
+    const { token, id = '' } = request.params;
+    refuseUnsupported(request);
+    const applicant = parsePeers(id, field(request, 'value'));
     const { roster, added } = await discovery.join(token, applicant).catch((error) => {
       if (!hasCode(error, 'cluster_full')) throw error;
       return discovery.joinLate(token, applicant);
     });
-    if (!added && field('prevExist') === 'false') throw new Refusal('duplicate_id', 'a member has this id');
+    if (!added && field(request, 'prevExist') === 'false')
+      throw new Refusal('duplicate_id', 'a member has this id');
     reply.code(added ? 201 : 200);
     return answer(reply, roster, { action: added ? 'create' : 'set', node: toNode(token, find(roster, id)) });
   });
 
-  app.delete<Route>('/:token/:id', open, async ({ params: { token, id = '' } }, reply) => {
+  app.delete<Route>('/:token/:id', open, async (request, reply) => {
+    const { token, id = '' } = request.params;
+    refuseUnsupported(request);
     const { roster, member } = await discovery.leave(token, id);
     const prevNode = toNode(token, member);
     const node = { key: prevNode.key, modifiedIndex: roster.revision, createdIndex: member.revision };
@@ -114,11 +118,7 @@ function answer(reply: FastifyReply, { revision }: Roster, body: object | string
 /** etcd decides for itself that it is left out, when it finds `size` others before it. */
 const everyone = (roster: Roster) => [...roster.members, ...roster.latecomers];
 
-function find(roster: Roster, id: string): Member {
-  const member = everyone(roster).find((each) => each.id === id);
-  if (!member) throw new Refusal('not_found', 'no member has that id');
-  return member;
-}
+const find = (roster: Roster, id: string) => memberAmong(everyone(roster), id);
 
 const indexes = (revision: number) => ({ modifiedIndex: revision, createdIndex: revision });
 
@@ -127,6 +127,16 @@ const toNode = (token: string, member: Member) => ({
   value: peerList(member),
   ...indexes(member.revision),
 });
+
+const field = ({ body, query }: FastifyRequest<Route>, name: string) =>
+  String(body?.get(name) ?? query[name] ?? '');
+
+/** `etcd --discovery` sends none of these, and a write that ignored one would do what it was told not to. */
+function refuseUnsupported(request: FastifyRequest<Route>): void {
+  const given = ['prevValue', 'prevIndex', 'ttl'].find((name) => field(request, name) !== '');
+  if (given) throw invalid(`discovery does not take ${given}`);
+  if (!['', 'false'].includes(field(request, 'prevExist'))) throw invalid('prevExist can only be false');
+}
 
 function parsePeers(id: string, value: string): Applicant {
   const name = value.slice(0, value.indexOf('='));
