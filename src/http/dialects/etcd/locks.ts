@@ -26,6 +26,8 @@ export const lockCalls: Calls = ({ context, leases, locks }) => [
         const { key, revision } = await lock.acquire(() => hangUpSignal(reply));
         return { header: header(revision), key: toBase64(key) };
       } catch (error) {
+        // Nobody else knows this lease, and its key may have reached the head of the queue meanwhile.
+        if (lease !== given) await leases.revoke(lease).catch(() => undefined);
         // etcd's lock service is a client of its own server, and passes this on without its code.
         throw hasCode(error, 'lease_not_found')
           ? new EtcdError('unknown', 'etcdserver: requested lease not found')

@@ -48,6 +48,18 @@ describe.each(storeKinds)("etcd's locks (%s)", (kind) => {
     await queued(etcd, 1);
   });
 
+  test('a waiter that named no lease leaves none behind when it hangs up', async () => {
+    const etcd = await start();
+    const ID = await etcd.grant();
+    await lock(etcd, ID);
+    const hangUp = new AbortController();
+    const impatient = lock(etcd, undefined, hangUp.signal).catch((error) => error.name);
+    await queued(etcd, 2);
+    hangUp.abort();
+    expect(await impatient).toBe('AbortError');
+    await expect.poll(async () => (await etcd.post('lease/leases', {})).body.leases).toEqual([{ ID }]);
+  });
+
   test('no lock is granted during a quarantine', async () => {
     const gateway = await testGateway(kind, { lockQuarantineMs: 400 });
     const etcd = etcdClient(gateway.url);
