@@ -9,9 +9,11 @@ import { toRefusal } from '../../errors.js';
 import type { Stream } from '../../streams.js';
 import type { Calls } from './call.js';
 import { Message } from './message.js';
-import { header, int64, keyOf, keyValue } from './replies.js';
+import { header, int64 } from './replies.js';
+import { eventAlone, eventWithPrevious } from './watch-events.js';
 
-const MAX_WATCH_REQUESTS = 1000;
+/** Each watch reads the log for itself, and may buffer a whole revision before a slow reader pauses it. */
+const MAX_WATCH_REQUESTS = 64;
 const FILTERS = { NOPUT: 'put', NODELETE: 'delete' } as const;
 /** The id of a message that is about no one watch. */
 const NO_WATCH = '-1';
@@ -157,26 +159,4 @@ class Session {
       `${JSON.stringify({ result: { header: header(revision), watch_id: int64(id), ...fields } })}\n`,
     );
   }
-}
-
-const eventAlone = serialisedOnce(false);
-const eventWithPrevious = serialisedOnce(true);
-
-function serialisedOnce(withPrevious: boolean): (notice: Notice) => string {
-  const texts = new WeakMap<Notice, string>();
-  return (notice) => {
-    let text = texts.get(notice);
-    if (text === undefined) {
-      text = JSON.stringify(toEvent(notice, withPrevious));
-      texts.set(notice, text);
-    }
-    return text;
-  };
-}
-
-function toEvent({ change, commit }: Notice, withPrevious: boolean): object {
-  if (change.type !== 'put' && change.type !== 'delete') throw new Error('a watch of keys heard of a lease');
-  const prev_kv = withPrevious && change.previous ? keyValue(change.previous) : undefined;
-  if (change.type === 'put') return { kv: keyValue(change.entry), prev_kv };
-  return { type: 'DELETE', kv: { key: keyOf(change.previous), mod_revision: `${commit.revision}` }, prev_kv };
 }

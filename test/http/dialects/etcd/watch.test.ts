@@ -50,6 +50,9 @@ describe.each(storeKinds)("etcd's watch (%s)", (kind) => {
       { type: 'DELETE', prev_kv: { key: base64('b'), value: base64('v'), lease } },
     ]);
     expect(heard('7').map(summary)).toEqual(['PUT b', 'PUT c']);
+
+    const tooMany = await etcd.post('watch', '{"create_request": {"key": "YQ=="}}'.repeat(65));
+    expect([tooMany.status, tooMany.body.error]).toEqual([400, expect.stringContaining('at most 64')]);
   });
 
   test("a watch from an untouched store's revision, or from the future, waits", async () => {
