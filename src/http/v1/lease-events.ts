@@ -1,4 +1,5 @@
 import Type from 'typebox';
+import { invalid } from '../../core/errors.js';
 import { changeIn } from '../../core/lease-records/changes.js';
 import { API_VERSION, withKind } from '../../core/lease-records/record.js';
 import { sendPages } from '../dialects/kubernetes/long-list.js';
@@ -141,6 +142,7 @@ export const leaseEventRoutes: Routes = (app, services) => {
       if (headers.accept?.includes('text/event-stream')) {
         return serveChanges(services, reply, { prefixes: [scope.span.key], render, after });
       }
+      if (after !== undefined) throw invalid('after is for a stream; send Accept: text/event-stream');
       return sendPages(streams, reply, leaseRecords.sweep(scope), {
         contentType: BATCH,
         frame({ revision }) {
@@ -156,8 +158,9 @@ export const leaseEventRoutes: Routes = (app, services) => {
     PATH,
     {
       config: { role: 'write', essential: true },
-      // The schema only describes: what the body is depends on the mode, and `updateIn` names each fault.
-      validatorCompiler: () => () => true,
+      // The body's schema only describes: what it is depends on the mode, and `updateIn` names each fault.
+      validatorCompiler: (part) =>
+        (part.httpPart !== 'body' && app.validatorCompiler?.(part)) || (() => true),
       schema: {
         operationId: 'sendLeaseEvent',
         summary: 'Update a lease record with a CloudEvent',

@@ -138,6 +138,19 @@ onBothStores('lease records as CloudEvents', (gateway) => {
     expect((await cluster.get('a')).body).toEqual(lease);
   });
 
+  test('a parameter that would have no effect is refused', async () => {
+    const cluster = newCluster();
+    const type = `${TYPE}.spec.update_request`;
+    const { headers, body } = HTTP.binary(
+      new CloudEvent({ source: 'a', type, data: { metadata: { name: 'a' } } }),
+    );
+    expect((await gateway.post(`${cluster.url}?dryRun=All`, body, { headers })).body.detail).toContain(
+      'dryRun',
+    );
+    expect(await cluster.names()).toEqual([]);
+    expect((await gateway.get(`${cluster.url}?after=1`)).body.detail).toContain('after is for a stream');
+  });
+
   test('what is no event, or no cluster, is refused', async () => {
     const cluster = newCluster();
     const batch = { headers: { 'content-type': 'application/cloudevents-batch+json' } };
