@@ -5,7 +5,7 @@ import { API_VERSION, type Draft, type LeaseSpec, type OwnerReference } from './
 /** Unknown fields past this many are dropped without being named. */
 const MAX_UNKNOWN_FIELDS = 10;
 const MAX_INT32 = 2 ** 31 - 1;
-const MICRO_TIME = /^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)\.(\d{6})(Z|[+-]\d\d:\d\d)$/;
+const MICRO_TIME = /^(\d{4}-\d\d-(\d\d)T\d\d:\d\d:\d\d)\.(\d{6})(Z|[+-]\d\d:\d\d)$/;
 
 const LEASE_FIELDS = new Set(['kind', 'apiVersion', 'metadata', 'spec']);
 const OWNER_FIELDS = new Set(['apiVersion', 'kind', 'name', 'uid', 'controller', 'blockOwnerDeletion']);
@@ -99,7 +99,7 @@ export function readObject(value: unknown, path: string): JsonObject {
   return value;
 }
 
-function readText(value: unknown, path: string): string | undefined {
+export function readText(value: unknown, path: string): string | undefined {
   if (isAbsent(value)) return undefined;
   if (typeof value !== 'string') throw invalid(`${path} must be a string`);
   return value;
@@ -139,9 +139,9 @@ function readMap(value: unknown, path: string): Labels | undefined {
 function readMicroTime(value: unknown, path: string): string | undefined {
   const text = readText(value, path);
   if (text === undefined) return undefined;
-  const [, local, micros, zone] = MICRO_TIME.exec(text) ?? [];
-  // Date rolls 30 February over into March, so a real date is one that comes back unchanged.
-  const isReal = local !== undefined && toSeconds(`${local}Z`) === local;
+  const [, local, day, micros, zone] = MICRO_TIME.exec(text) ?? [];
+  // Date rolls 30 February over into March, so a real date is one that keeps its day.
+  const isReal = local !== undefined && new Date(`${local}Z`).getUTCDate() === Number(day);
   if (isReal && zone === 'Z') return text;
   const utc = isReal && `${toSeconds(local + zone)}.${micros}Z`;
   if (utc && MICRO_TIME.test(utc)) return utc;

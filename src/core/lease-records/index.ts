@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Bytes } from '../../store/bytes.js';
 import type { Entry } from '../../store/contract.js';
 import type { Context } from '../context.js';
-import { ignoring, invalid, quote, Refusal } from '../errors.js';
+import { ignoring, invalid, quote } from '../errors.js';
 import { listSpan, type Page, type PageQuery, pages } from '../paging.js';
 import { atRevision, entryOf, RACED, readEntry, resultOf, untilWon } from '../transactions.js';
 import {
@@ -16,7 +16,15 @@ import {
   type RecordName,
   timestamp,
 } from './record.js';
-import { badValue, brokenRules, checkRules, MAX_NAME_LENGTH, required } from './rules.js';
+import {
+  checkAddress,
+  checkNamespace,
+  checkPreconditions,
+  notFound,
+  type Preconditions,
+  refusal,
+} from './refusals.js';
+import { badValue, brokenRules, checkRules, required } from './rules.js';
 import type { Scope } from './scope.js';
 
 /** How many records a sweep reads, and may be deleting, at a time. */
@@ -29,11 +37,6 @@ const MAX_STEM_LENGTH = 58;
 export interface WriteOptions {
   /** Make every check, and store nothing. */
   dryRun?: boolean;
-}
-
-export interface Preconditions {
-  uid?: string;
-  resourceVersion?: string;
 }
 
 export type DeleteOptions = WriteOptions & Preconditions;
@@ -78,7 +81,7 @@ export class LeaseRecords {
       throw invalid('a new lease must not have a metadata.resourceVersion');
     return untilWon<LeaseRecord>(async () => {
       const target = { namespace, name: name ?? (generateName ? withRandomSuffix(generateName) : '') };
-      checkAddress(target, draft);
+      checkNamespace(target, draft);
       checkRules(target, draft);
       const record = await this.#insert(target, draft, options);
       if (record === RACED && name !== undefined) throw refusal('record_exists', target, 'already exists');
@@ -127,13 +130,19 @@ export class LeaseRecords {
 
   /** Returns the record as it last was. */
   delete(target: RecordName, options: DeleteOptions = {}): Promise<LeaseRecord> {
-    return this.#deleteIf(target, options, () => true);
+    return untilWon<LeaseRecord>(async () => this.#remove(await this.get(target), options));
   }
 
   /** Deletes each record in the scope, and yields those that went, a page at a time. */
   async *deleteAll(scope: Scope, options: DeleteOptions = {}): AsyncGenerator<Page<LeaseRecord>> {
-    const remove = ({ metadata }: LeaseRecord) =>
-      this.#deleteIf(metadata, options, (record) => scope.has(record)).catch(ignoring('record_not_found'));
+    const removeIfStillIn = async ({ metadata }: LeaseRecord) => {
+      const record = await this.get(metadata).catch(ignoring('record_not_found'));
+      return record && scope.has(record) ? this.#remove(record, options) : undefined;
+    };
+    const remove = async (listed: LeaseRecord) => {
+      const record = await this.#remove(listed, options);
+      return record === RACED ? untilWon<LeaseRecord | undefined>(() => removeIfStillIn(listed)) : record;
+    };
     for await (const page of this.sweep(scope)) {
       const deleted = await Promise.all(page.items.map(remove));
       yield { ...page, items: deleted.filter((record) => record !== undefined) };
@@ -147,13 +156,9 @@ export class LeaseRecords {
     return (await this.context.store.transact({ when, ops: [{ op: 'delete', key }] })).succeeded;
   }
 
-  #deleteIf(target: RecordName, options: DeleteOptions, isMeant: (record: LeaseRecord) => boolean) {
-    return untilWon<LeaseRecord>(async () => {
-      const record = await this.get(target);
-      if (!isMeant(record)) throw notFound(target);
-      checkPreconditions(record, options);
-      return options.dryRun || (await this.deleteUnchanged(record)) ? record : RACED;
-    });
+  async #remove(record: LeaseRecord, options: DeleteOptions) {
+    checkPreconditions(record, options);
+    return options.dryRun || (await this.deleteUnchanged(record)) ? record : RACED;
   }
 
   async #existing(target: RecordName): Promise<Entry> {
@@ -216,34 +221,4 @@ function withRandomSuffix(stem: string): string {
     () => SUFFIX_LETTERS[randomInt(SUFFIX_LETTERS.length)],
   );
   return stem.slice(0, MAX_STEM_LENGTH) + suffix.join('');
-}
-
-/** A draft may leave its name or namespace out, but must not give another. */
-function checkAddress(target: RecordName, { metadata }: Draft): void {
-  for (const field of ['name', 'namespace'] as const) {
-    const given = metadata[field] ?? target[field];
-    if (given !== target[field]) {
-      throw invalid(`metadata.${field} is ${quote(given)}, but the URL says ${quote(target[field])}`);
-    }
-  }
-}
-
-function checkPreconditions({ metadata }: LeaseRecord, preconditions: Preconditions): void {
-  for (const field of ['uid', 'resourceVersion'] as const) {
-    const expected = preconditions[field] ?? metadata[field];
-    if (expected === metadata[field]) continue;
-    const why = `has ${field} ${quote(metadata[field])}, not ${quote(expected)}`;
-    throw refusal('revision_mismatch', metadata, `has been modified: it ${why}; read it and try again`, {
-      revision: Number(metadata.resourceVersion),
-    });
-  }
-}
-
-const notFound = (target: RecordName) => refusal('record_not_found', target, 'not found');
-
-function refusal(code: Refusal['code'], { name }: RecordName, what: string, details?: object): Refusal {
-  return new Refusal(code, `leases.coordination.k8s.io ${quote(name)} ${what}`, {
-    name: name.slice(0, MAX_NAME_LENGTH),
-    ...details,
-  });
 }

@@ -6,7 +6,7 @@ import type { Labels } from '../selector.js';
 
 export const GROUP = 'coordination.k8s.io';
 export const API_VERSION = `${GROUP}/v1`;
-export const MAX_RECORD_BYTES = 512 * 1024;
+const MAX_RECORD_BYTES = 512 * 1024;
 
 export interface OwnerReference {
   apiVersion?: string;

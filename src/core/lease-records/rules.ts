@@ -1,7 +1,7 @@
 import { quote, Refusal } from '../errors.js';
 import type { Draft, RecordName } from './record.js';
 
-export const MAX_ANNOTATION_BYTES = 256 * 1024;
+const MAX_ANNOTATION_BYTES = 256 * 1024;
 export const MAX_NAME_LENGTH = 253;
 const MAX_WORD_LENGTH = 63;
 /** A refusal names at most this many broken rules. */

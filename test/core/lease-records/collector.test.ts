@@ -60,6 +60,22 @@ describe.each(storeKinds)('the collector (%s)', (kind) => {
     expect((await records.get(metadata)).spec).toEqual(live);
   });
 
+  test('deleting a collection looks again at a record that changed, and spares one that left it', async () => {
+    const { create, records, left, beforeEach } = await rig();
+    const relabel = { left: { app: 'y' }, renewed: { app: 'x', again: '1' } };
+    const waiting = new Set(Object.keys(relabel));
+    for (const name of waiting) await create('a', name, live, { app: 'x' });
+    beforeEach(async ({ op, key }) => {
+      const name = op === 'delete' && [...waiting].find((each) => key.includes(each));
+      if (!waiting.delete(name)) return;
+      const labels = relabel[name];
+      await records.patch({ namespace: 'a', name }, ({ spec }) => ({ metadata: { name, labels }, spec }));
+    });
+    const { value } = await records.deleteAll(new Scope({ labelSelector: 'app=x' })).next();
+    expect(value.items).toMatchObject([{ metadata: { labels: relabel.renewed } }]);
+    expect(await left()).toEqual(['left']);
+  });
+
   test('several collect at once, each record goes once, and none reports a failure', async () => {
     const { store, pass, left, logged } = await rig();
     await seedRecords(store, 'a', 300);

@@ -1,6 +1,13 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { invalid, quote, Refusal } from '../../../core/errors.js';
-import { isObject, readDraft, readList, readName, readObject } from '../../../core/lease-records/draft.js';
+import {
+  isObject,
+  readDraft,
+  readList,
+  readName,
+  readObject,
+  readText,
+} from '../../../core/lease-records/draft.js';
 import type { DeleteOptions, WriteOptions } from '../../../core/lease-records/index.js';
 import { type Draft, type LeaseRecord, withKind } from '../../../core/lease-records/record.js';
 import { decodeText, parseJson } from '../../body.js';
@@ -54,8 +61,9 @@ export function deleteOptions(request: FastifyRequest): DeleteOptions {
     throw invalid(`kind is ${quote(kind)}; the body of a delete is DeleteOptions`);
   const { uid, resourceVersion } = readObject(body.preconditions, 'preconditions');
   return {
-    uid: readName(uid, 'preconditions.uid'),
-    resourceVersion: readName(resourceVersion, 'preconditions.resourceVersion'),
+    // An empty precondition is still one, and fails: an unset variable must not make a delete unconditional.
+    uid: readText(uid, 'preconditions.uid'),
+    resourceVersion: readText(resourceVersion, 'preconditions.resourceVersion'),
     dryRun: isDryRun([...params(request, 'dryRun'), ...(readList(body.dryRun, 'dryRun', readName) ?? [])]),
   };
 }

@@ -4,9 +4,9 @@ import { isObject, type JsonObject } from '../../../core/lease-records/draft.js'
 
 export const MAX_PATCH_OPERATIONS = 1000;
 /** How deep a patch may make the document. A lease has five levels. */
-export const MAX_PATCH_DEPTH = 32;
+const MAX_PATCH_DEPTH = 32;
 /** Roughly the bytes that a patch may add, move and copy in all. Each copy could double the document. */
-export const MAX_PATCH_WEIGHT = 1024 * 1024;
+const MAX_PATCH_WEIGHT = 1024 * 1024;
 const VALUE_WEIGHT = 16;
 
 /** RFC 6902, on a copy of `target`. */

@@ -1,10 +1,11 @@
 import type { FastifyReply } from 'fastify';
+import { invalid } from '../../../core/errors.js';
 import { MAX_PAGE_ITEMS } from '../../../core/paging.js';
 import type { Revision } from '../../../store/contract.js';
 import type { Services } from '../../route.js';
 import { deleteOptions } from './bodies.js';
 import { sendPages } from './long-list.js';
-import { count, type ListOptions, scopeOf } from './query.js';
+import { count, type ListOptions, param, scopeOf } from './query.js';
 import { FutureVersion, tooOld } from './status.js';
 import { PLAIN, viewFor } from './views.js';
 
@@ -38,7 +39,14 @@ export async function serveList(
 }
 
 export function serveDeleteAll({ leaseRecords, streams }: Services, reply: FastifyReply) {
-  const deleted = leaseRecords.deleteAll(scopeOf(reply.request), deleteOptions(reply.request));
+  const { request } = reply;
+  // Kubernetes would delete only that page, or those that matched then. Ignoring these would delete more.
+  if (count(request, 'limit') || param(request, 'continue') || count(request, 'resourceVersion')) {
+    throw invalid('deleting a collection takes selectors, but no limit, continue or resourceVersion');
+  }
+  const deleted = leaseRecords.deleteAll(scopeOf(request), deleteOptions(request));
+  // Once the first page has gone, it is too late to say that nothing was done.
+  streams.checkRoom();
   return sendPages(streams, reply, deleted, {
     contentType: 'application/json',
     frame: ({ revision }) => PLAIN.emptyList({ resourceVersion: String(revision) }),

@@ -4,7 +4,7 @@ import { invalid, Refusal } from '../../../core/errors.js';
 import type { JsonObject } from '../../../core/lease-records/draft.js';
 
 /** In one body, at all levels together. */
-export const MAX_PROTOBUF_FIELDS = 20_000;
+const MAX_PROTOBUF_FIELDS = 20_000;
 
 const MAGIC = Buffer.from('k8s\0');
 /** The first second of the year 0, and of the year 10000. */

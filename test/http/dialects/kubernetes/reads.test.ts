@@ -71,6 +71,16 @@ onBothStores(
       expect(new Set(watch.events.map(({ object }) => object.metadata.resourceVersion)).size).toBe(MANY);
     });
 
+    test('deleting one page of a collection is refused, since all of it would go', async () => {
+      const space = namespaceOn(gateway);
+      const names = await seedRecords(gateway.store, space.name, 2);
+      const { metadata } = (await gateway.get(`${space.path}?limit=1`)).body;
+      for (const query of ['limit=1', `continue=${metadata.continue}`, 'resourceVersion=1']) {
+        expect((await gateway.delete(`${space.path}?${query}`)).body.reason).toBe('BadRequest');
+      }
+      expect(await space.names()).toEqual(names);
+    });
+
     test.each([
       ['limit=many', 400],
       ['continue=nonsense', 400],

@@ -1,8 +1,9 @@
 import { expect, test, vi } from 'vitest';
+import { SWEEP_PAGE_RECORDS } from '../../../../src/core/lease-records/index.js';
 import { StoreError } from '../../../../src/store/errors.js';
 import { TOKENS, withToken, writeTokens } from '../../../support/access.js';
 import { onBothStores, testGateway } from '../../../support/gateway.js';
-import { LEASES, leasesIn } from '../../../support/kubernetes.js';
+import { LEASES, leasesIn, seedRecords } from '../../../support/kubernetes.js';
 
 const PATH = leasesIn('default');
 
@@ -57,13 +58,16 @@ test('tokens and roles are refused with a Status, and /healthz stays open', asyn
 test('a token over its rate can still renew', async () => {
   const { writer } = await guarded({ rateLimit: 1 });
   await expect.poll(async () => outcome(await writer.get(PATH))).toBe('429 Status TooManyRequests');
-  const puts = ['a', 'b', 'c', 'd'].map((name) => writer.put(`${PATH}/${name}`, {}));
+  const puts = ['a', 'b', 'c', 'd'].map((name) => writer.put(`${PATH}/${name}`, { metadata: { name } }));
   expect((await Promise.all(puts)).map(({ status }) => status)).toEqual([201, 201, 201, 201]);
 });
 
 test('a store that is down, or too many streams, is a 503 Status with Retry-After', async () => {
   const gateway = await testGateway('memory', { maxStreams: 0 });
   expect(outcome(await gateway.get(`${PATH}?watch=1`))).toBe('503 Status ServiceUnavailable');
+  await seedRecords(gateway.store, 'default', SWEEP_PAGE_RECORDS + 1);
+  expect(outcome(await gateway.delete(PATH))).toBe('503 Status ServiceUnavailable');
+  expect((await gateway.get(`${PATH}/lease-000000`)).status).toBe(200);
   vi.spyOn(gateway.store, 'transact').mockRejectedValue(new StoreError('store_unavailable', 'down'));
   const reply = await gateway.get(PATH);
   expect([outcome(reply), reply.headers.get('retry-after')]).toEqual(['503 Status ServiceUnavailable', '1']);

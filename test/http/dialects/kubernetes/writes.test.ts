@@ -44,6 +44,7 @@ onBothStores('writing lease records', (gateway) => {
     [{ metadata: { name: 'a' }, spec: { leaseTransitions: -1 } }, 422, 'spec.leaseTransitions'],
     [{ metadata: { name: 'a' }, spec: { leaseDurationSeconds: 2 ** 31 } }, 400, '32-bit'],
     [{ metadata: { name: 'a' }, spec: { renewTime: '2030-02-30T00:00:00.000000Z' } }, 400, 'spec.renewTime'],
+    [{ metadata: { name: 'a' }, spec: { renewTime: '2030-02-01T24:00:00.000000Z' } }, 400, 'spec.renewTime'],
     [{ metadata: { name: 'a' }, spec: { renewTime: '9999-12-31T23:00:00.000000-02:00' } }, 400, 'renewTime'],
     [{ metadata: { name: 'a' }, spec: { holderIdentity: 'x'.repeat(524_288) } }, 413, '524288 bytes'],
     [{ metadata: { name: 'a', namespace: 'other' } }, 400, 'metadata.namespace'],
@@ -127,6 +128,14 @@ onBothStores('writing lease records', (gateway) => {
     expect(await space.names()).toEqual([]);
   });
 
+  test('an update that has no name, or no body, creates nothing', async () => {
+    const space = namespaceOn(gateway);
+    for (const body of [undefined, { spec: {} }]) {
+      expect((await gateway.put(`${space.path}/a`, body)).body.reason).toBe('BadRequest');
+    }
+    expect(await space.names()).toEqual([]);
+  });
+
   test('patches that race all land, and a patch can carry a precondition', async () => {
     const space = namespaceOn(gateway);
     const { metadata } = await space.create('a');
@@ -166,7 +175,7 @@ onBothStores('writing lease records', (gateway) => {
     expect(merged.body.metadata.ownerReferences).toEqual([owner('4')]);
   });
 
-  test('a delete takes its preconditions in protobuf too', async () => {
+  test('a delete heeds its preconditions, in protobuf too, and even empty ones', async () => {
     const space = namespaceOn(gateway);
     const { metadata } = await space.create('a');
     const remove = (uid) =>
@@ -176,7 +185,8 @@ onBothStores('writing lease records', (gateway) => {
         envelope('DeleteOptions', message([2, message([1, uid])])),
         asProtobuf,
       );
-    expect((await remove('other')).status).toBe(409);
+    for (const uid of ['other', '']) expect((await remove(uid)).status).toBe(409);
+    expect((await space.delete('a', { preconditions: { resourceVersion: '' } })).status).toBe(409);
     expect((await remove(metadata.uid)).body.status).toBe('Success');
   });
 
