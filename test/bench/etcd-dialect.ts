@@ -1,5 +1,5 @@
 import { base64 } from '../support/etcd-client.js';
-import { compareThroughput, verdict } from './support/measure.js';
+import { compareThroughput, ROUNDS, verdict } from './support/measure.js';
 import { inParallel, STORES, withServers } from './support/servers.js';
 import { wrk } from './support/wrk.js';
 
@@ -26,22 +26,25 @@ const TWINS = {
   ],
 };
 
+/** With eight comparisons, half the usual rounds of half the usual length make about a minute. */
+const halved = (amount: number) => Math.ceil(amount / 2);
+
 export async function run() {
   for (const store of ['memory', 'redis']) {
     await withServers({ gateway: STORES[store] }, async ({ gateway: { url, pids, grant } }) => {
       const ids = await inParallel(LEASES, () => grant(3_600_000));
       for (const [call, twins] of Object.entries(TWINS)) {
-        const contestant = (side) => ({
-          pids,
-          load: wrk(
-            url,
-            ids.map((id) => twins(id)[side]),
-          ),
-        });
-        const result = await compareThroughput(`etcd's dialect: ${call}, ${store}`, {
-          native: contestant(0),
-          etcd: contestant(1),
-        });
+        const contestant = (side) => {
+          const requests = ids.map((id) => twins(id)[side]);
+          const load = wrk(url, requests);
+          return { pids, load: (seconds) => load(halved(seconds)) };
+        };
+        const contestants = { native: contestant(0), etcd: contestant(1) };
+        const result = await compareThroughput(
+          `etcd's dialect: ${call}, ${store}`,
+          contestants,
+          halved(ROUNDS),
+        );
         verdict('cost, times the native call', result.ratio('native', 'etcd'), { atMost: 1.3 });
       }
     });

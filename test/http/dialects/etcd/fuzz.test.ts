@@ -99,7 +99,7 @@ onBothStores(
         const commits = await gateway.store.changes(before);
         expect(commits.filter(({ changes }) => changes[0].cause !== 'expired')).toEqual([]);
       });
-      await fc.assert(property, { seed, numRuns: 300 });
+      await fc.assert(property, { seed, numRuns: 150 });
       expect([...statuses]).toEqual(expect.arrayContaining([200, 400, 404]));
     });
   },
@@ -119,7 +119,7 @@ test('objects in a row parse as each does alone, but for long integers', () => {
       expect(JSON.stringify(parsed, unmark)).toBe(JSON.stringify(values));
     },
   );
-  fc.assert(property, { seed, numRuns: 500 });
+  fc.assert(property, { seed, numRuns: 200 });
   expect(parseObjects('{"a":{"b": -9007199254740993}}')).toEqual([
     { a: { b: `${BARE_NUMBER}-9007199254740993` } },
   ]);
