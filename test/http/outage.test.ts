@@ -3,6 +3,7 @@ import { testGateway } from '../support/gateway.js';
 import { lockHelpers } from '../support/locks.js';
 import { until } from '../support/processes.js';
 import { startRedis } from '../support/redis.js';
+import { ask } from '../support/redis-admin.js';
 import { startProxy } from '../support/tcp-proxy.js';
 
 async function ownRedis() {
@@ -87,5 +88,21 @@ describe('when Redis fails', () => {
     await recovered(api);
     await locks.release(held);
     expect((await locks.take('x', { waitMs: 60_000 })).token).toBeGreaterThan(held.token);
+  });
+
+  test('a place in a queue that lost history brings back blocks nobody', async () => {
+    const redis = await ownRedis();
+    const api = await testGateway('redis', { redisUrl: redis.url, lockQuarantineMs: 0, scheduler: false });
+    const locks = lockHelpers(api);
+    const held = await locks.take('x');
+    const waiter = await locks.queue('x');
+    await ask(redis, 'save');
+    await api.delete(`/v1/leases/${waiter.lease}`);
+    await waiter.answer;
+    await redis.stop();
+    await redis.start();
+    await recovered(api);
+    await locks.release(held);
+    expect((await locks.take('x', { waitMs: 20_000 })).token).toBeGreaterThan(held.token);
   });
 });

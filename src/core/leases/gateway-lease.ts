@@ -1,5 +1,5 @@
 import { EMPTY } from '../../store/bytes.js';
-import type { LeaseId } from '../../store/contract.js';
+import type { LeaseId, Revision } from '../../store/contract.js';
 import type { Context } from '../context.js';
 import { internalLeaseId } from './ids.js';
 
@@ -15,12 +15,15 @@ export class GatewayLease {
   private constructor(
     private readonly context: Context,
     readonly id: LeaseId,
+    private readonly epoch: Revision,
   ) {}
 
   static async grant(context: Context): Promise<GatewayLease> {
     const id = internalLeaseId();
-    await context.store.transact({ ops: [{ op: 'grant', id, ttlMs: TTL_MS, meta: EMPTY }] });
-    return new GatewayLease(context, id);
+    const { epoch } = await context.store.transact({
+      ops: [{ op: 'grant', id, ttlMs: TTL_MS, meta: EMPTY }],
+    });
+    return new GatewayLease(context, id, epoch);
   }
 
   /** Aborts once the lease is known to be lost, or is given up. */
@@ -31,18 +34,15 @@ export class GatewayLease {
   /** Never fails: if the store cannot be told, the lease runs out by itself. */
   async giveUp(): Promise<void> {
     if (this.ended.aborted) return;
-    this.#end();
-    await this.context.store.revoke(this.id).catch(() => undefined);
-  }
-
-  #end(): void {
     clearInterval(this.#timer);
     this.#ended.abort();
+    await this.context.store.revoke(this.id).catch(() => undefined);
   }
 
   #renew(): void {
     this.context.store.renew([this.id]).then(
-      ({ ttlsMs }) => ttlsMs[0] || this.#end(),
+      // Lost history can bring back a key that this gateway deleted, and nothing else would ever remove it.
+      ({ ttlsMs, epoch }) => (ttlsMs[0] && epoch === this.epoch ? undefined : this.giveUp()),
       // The lease clock stands still while the store is down, so the next try may well be in time.
       () => undefined,
     );
