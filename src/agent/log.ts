@@ -11,11 +11,12 @@ export async function openLog(level: string): Promise<{ log: Logger; flush(): Pr
   const stdout = destination({ dest: 1, sync: false, maxLength: MAX_BACKLOG_BYTES });
   // Nor does a full disk end it.
   stdout.on('error', () => {});
+  // At an exit, pino would wait for the reader for ever, with the units running and the lease not renewed.
+  process.prependListener('exit', () => stdout.destroy());
   async function flush() {
     const closed = once(stdout, 'close').catch(() => {});
     stdout.end();
     await Promise.race([closed, sleep(FLUSH_TIMEOUT_MS)]);
-    stdout.destroy();
   }
   if (!process.stdout.isTTY) return { log: pino({ level }, stdout), flush };
 

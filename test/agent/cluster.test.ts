@@ -6,10 +6,16 @@ import { openGateway } from '../support/gateway.js';
 import { freePort, scratchFolder, until } from '../support/processes.js';
 import { storeKinds } from '../support/stores.js';
 import { startProxy } from '../support/tcp-proxy.js';
-import { allEnded, isRunning, linesOf, SLEEPER, startAgent, unitFile, unitsOf } from './support.js';
-
-/** Ignores SIGTERM, and prints its guard's id as well. */
-const STUBBORN = `ExecStart=sh -c 'trap "" TERM; echo pid $$$$ guard $$PPID; exec sleep 120'`;
+import {
+  allEnded,
+  isRunning,
+  linesOf,
+  SLEEPER,
+  STUBBORN_UNIT,
+  startAgent,
+  unitFile,
+  unitsOf,
+} from './support.js';
 
 /** A test with a gateway of its own. Its agents lead process groups, and reach it through a proxy if they ask. */
 function it(title, body, kind = 'memory') {
@@ -66,7 +72,7 @@ describe.concurrent('agents', () => {
     left,
   }) => {
     const frozen = agent('m1');
-    await put('only.service', unitFile([STUBBORN], ['Exclusive=true']));
+    await put('only.service', unitFile([STUBBORN_UNIT], ['Exclusive=true']));
     await put('plain.service', unitFile([SLEEPER]));
     const [only, plain] = [await frozen.pidOf('only.service'), await frozen.pidOf('plain.service')];
     process.kill(-frozen.pid, 'SIGSTOP');
@@ -112,7 +118,7 @@ describe.concurrent('agents', () => {
   it('leave no orphan and start no duplicate when restarted', async ({ expect, agent, put, reaches }) => {
     const log = join(scratchFolder(), 'runs');
     const first = agent('m1');
-    await put('web.service', unitFile([STUBBORN]));
+    await put('web.service', unitFile([STUBBORN_UNIT]));
     await put('once.service', unitFile(['Type=oneshot', `ExecStart=sh -c 'echo ran >> ${log}'`]));
     const orphan = await first.pidOf('web.service');
     await reaches('once.service', 'inactive/exited');
@@ -133,7 +139,7 @@ describe.concurrent('agents', () => {
     put,
   }) => {
     const one = agent('m1', { ttl: '5m' });
-    await put('slow.service', unitFile([STUBBORN, 'TimeoutStopSec=500ms']));
+    await put('slow.service', unitFile([STUBBORN_UNIT, 'TimeoutStopSec=500ms']));
     const first = await one.pidOf('slow.service');
     const two = agent('m2', { ttl: '5m' });
     await two.joined();
@@ -155,7 +161,7 @@ describe.concurrent('agents', () => {
     put,
   }) => {
     const only = agent('m1', { ttl: '5m' });
-    await put('web.service', unitFile([STUBBORN], ['Exclusive=true']));
+    await put('web.service', unitFile([STUBBORN_UNIT], ['Exclusive=true']));
     const first = await only.pidOf('web.service');
     await unitsOf(gateway).reaches('web.service', 'active/running');
     process.kill(Number(/guard (\d+)/.exec(only.stdout)[1]), 'SIGKILL');
@@ -167,7 +173,12 @@ describe.concurrent('agents', () => {
     expect(isRunning(second)).toBe(false);
   });
 
-  it('keep working while nobody reads their log', async ({ expect, agent, put, reaches }) => {
+  it('keep working, and obey signals, while nobody reads their log', async ({
+    expect,
+    agent,
+    put,
+    reaches,
+  }) => {
     const unread = agent('m1', { ttl: '5m' });
     await unread.joined();
     unread.child.stdout.pause();
@@ -175,6 +186,17 @@ describe.concurrent('agents', () => {
     await reaches('loud.service', 'inactive/exited');
     unread.child.stdout.resume();
     await expect.poll(() => unread.said('loud.service').length).toBe(900);
+
+    await put('slow.service', unitFile([STUBBORN_UNIT]));
+    const slow = await unread.pidOf('slow.service');
+    unread.child.stdout.pause();
+    await put('louder.service', unitFile(['Type=oneshot', 'ExecStart=seq -f %%02000g 900']));
+    await reaches('louder.service', 'inactive/exited');
+    unread.signal('SIGTERM');
+    await reaches('slow.service', 'deactivating/stop');
+    unread.signal('SIGTERM');
+    await allEnded([unread.pid, slow]);
+    expect(await unread.exited).toBe(1);
   });
 
   it('exit with one line when refused, but wait for a gateway that is down', async ({
