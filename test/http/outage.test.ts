@@ -70,6 +70,8 @@ describe('when Redis fails', () => {
 
   test('a write whose reply is lost says so, and runs once', async () => {
     const { proxy, api } = await behindProxy();
+    // Loads the script, so that the reply that is lost is not a NOSCRIPT.
+    await api.put('/v1/keys/first', { value: '' });
     void proxy.dropReplyTo(/doubtful/);
     expect(await api.put('/v1/keys/doubtful', { value: '' })).toMatchObject({
       status: 503,
