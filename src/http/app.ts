@@ -1,15 +1,15 @@
 import { randomBytes } from 'node:crypto';
 import cors from '@fastify/cors';
 import type { TypeBoxTypeProvider } from '@fastify/type-provider-typebox';
-import Fastify, { type FastifyReply, type FastifyRequest, LogController } from 'fastify';
+import Fastify, { LogController } from 'fastify';
 import { type Logger, stdSerializers } from 'pino';
-import { invalid, Refusal } from '../core/errors.js';
 import type { Core } from '../core/index.js';
 import type { Access } from './access/index.js';
 import { accessRoutes } from './access/routes.js';
 import { type AdmissionOptions, admission } from './admission.js';
 import { MAX_BODY_BYTES, parseBodies, parseNativeBody } from './body.js';
-import { bodyDeadline } from './body-deadline.js';
+import { type BodyLimits, bodyLimits } from './body-limits.js';
+import { hookOf } from './checks.js';
 import { dashboardRoutes } from './dashboard.js';
 import { etcdDiscoveryDialect } from './dialects/discovery/index.js';
 import { etcdDialect } from './dialects/etcd/index.js';
@@ -23,15 +23,14 @@ import { metricsRoute } from './metrics/index.js';
 import { RequestMeter } from './metrics/requests.js';
 import type { StoreMeter } from './metrics/store.js';
 import { describeApi } from './openapi.js';
+import { pipelining } from './pipelining.js';
 import type { App, Routes, Services } from './route.js';
 import type { Streams } from './streams.js';
+import { METHODS, refuseMisencoded, refuseUnrouted, rerouteMisencoded } from './unrouted.js';
 import { nativeApi } from './v1/index.js';
 import { useSchemas } from './validation.js';
 
-export interface AppOptions extends GuardOptions, AdmissionOptions {
-  /** For tests, which cannot wait for the real one. */
-  bodyTimeoutMs?: number;
-}
+export interface AppOptions extends GuardOptions, AdmissionOptions, BodyLimits {}
 
 export interface AppParts {
   core: Core;
@@ -53,8 +52,6 @@ const APIS: Routes[] = [
   dashboardRoutes,
 ];
 
-const METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE'];
-
 /** Builds the HTTP app over core, without listening. */
 export async function buildApp(parts: AppParts, options: AppOptions): Promise<App> {
   const { core, streams, listener, storeMeter, access } = parts;
@@ -65,22 +62,21 @@ export async function buildApp(parts: AppParts, options: AppOptions): Promise<Ap
   app.setErrorHandler(sendProblem);
   app.setNotFoundHandler(refuseUnrouted);
 
-  // Every renewal passes these hooks, so none of them awaits anything.
   const requests = new RequestMeter(log.isLevelEnabled('debug'));
-  app.addHook('onRequest', requests.hook);
-  app.addHook('onRequest', bodyDeadline(options.bodyTimeoutMs));
-  app.addHook('onRequest', guard(options, access !== undefined));
-  // Before admission: a preflight carries no token, and a page must be able to read a 401.
+  const beforeCors = [requests.check, bodyLimits(options), pipelining, guard(options, access !== undefined)];
+  // A preflight carries no token, and a page must be able to read a 401.
+  const afterCors = [admission(access, options), refuseMisencoded];
+  app.decorateRequest('caller', undefined);
   if (options.allowOrigins?.length) {
+    app.addHook('onRequest', hookOf(beforeCors));
     await app.register(cors, {
       origin: options.allowOrigins.includes('*') || [...options.allowOrigins],
       methods: METHODS,
-      exposedHeaders: ['retry-after', 'x-request-id'],
+      exposedHeaders: ['leasehold-revision', 'retry-after', 'x-request-id'],
       maxAge: 600,
     });
-  }
-  app.decorateRequest('caller', undefined);
-  app.addHook('onRequest', admission(access, options));
+    app.addHook('onRequest', hookOf(afterCors));
+  } else app.addHook('onRequest', hookOf([...beforeCors, ...afterCors]));
   await describeApi(app);
 
   const services: Services = {
@@ -112,21 +108,11 @@ function createFastify(listener: Listener, log: Logger): App {
     exposeHeadRoutes: false,
     // Names have limits of their own, with clearer messages than a router's.
     routerOptions: { maxParamLength: 16_384 },
-    frameworkErrors: (_error, request, reply) =>
-      sendProblem(invalid('the path is not valid percent-encoded UTF-8'), request, reply),
+    frameworkErrors: (_error, request, reply) => rerouteMisencoded(request, reply),
   }).withTypeProvider<TypeBoxTypeProvider>();
 }
 
 /** Fastify's own errors can quote the URL, which can hold a ticket or a discovery token. */
 function withoutUrl(error: Error & { code?: unknown }) {
   return `${error?.code}`.startsWith('FST_') ? { code: error.code } : stdSerializers.err(error);
-}
-
-function refuseUnrouted({ server, method, url }: FastifyRequest, reply: FastifyReply): never {
-  const allowed = METHODS.filter(
-    (other) => other !== method && server.findRoute({ method: other, url }),
-  ).join(', ');
-  if (!allowed) throw new Refusal('not_found', `no route answers ${method} at this path; /docs lists them`);
-  reply.header('allow', allowed);
-  throw new Refusal('method_not_allowed', `this path takes ${allowed}, not ${method}`);
 }

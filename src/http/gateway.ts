@@ -1,4 +1,4 @@
-import type { AddressInfo } from 'node:net';
+import type { AddressInfo, Server } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Logger, pino } from 'pino';
 import { type CoreOptions, createCore } from '../core/index.js';
@@ -13,6 +13,7 @@ import { type StreamOptions, Streams } from './streams.js';
 
 /** After the drain, how long requests in flight have to finish. */
 const CLOSE_WITHIN_MS = 3500;
+const WARN_EVERY_MS = 60_000;
 
 export interface GatewayOptions extends CoreOptions, AppOptions, StreamOptions, ListenerOptions {
   /** The gateway closes it when it closes, or fails to start. */
@@ -67,6 +68,7 @@ async function start(options: GatewayOptions): Promise<Gateway> {
     listener.closeAll();
     throw new Error(`cannot listen on ${urlHost}:${port}: ${systemReason(error)}; see --host and --port`);
   });
+  warnOfDrops(listener.server, log);
   core.start();
   const url = `${options.tls ? 'https' : 'http'}://${urlHost}:${(app.server.address() as AddressInfo).port}`;
   log.info(`listening on ${url}`);
@@ -108,6 +110,14 @@ function checkSettings(host: string, { tokensFile, insecure, rateLimit }: Gatewa
       `anyone who can reach ${host} could run commands on every agent: give --tokens-file, or --insecure`,
     );
   }
+}
+
+/** A connection beyond the limit is closed unread, so only the log can name the limit. */
+function warnOfDrops(server: Server, log: Logger): void {
+  server.once('drop', () => {
+    log.warn(`refusing connections beyond the limit of ${server.maxConnections}; see --max-streams`);
+    setTimeout(warnOfDrops, WARN_EVERY_MS, server, log).unref();
+  });
 }
 
 async function closeInTime(app: App, listener: Listener, resigned: Promise<void>): Promise<void> {

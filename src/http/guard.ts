@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
-import type { onRequestHookHandler } from 'fastify';
 import { quote, Refusal } from '../core/errors.js';
+import type { Check } from './checks.js';
 
 export interface GuardOptions {
   /** Browser origins, besides the gateway's own, that may call it; `*` for any. */
@@ -15,7 +15,7 @@ export interface GuardOptions {
  * Keeps web pages away from a gateway that trusts its network: one from another origin is refused by its
  * Origin header, and one that re-points its own name at the gateway (DNS rebinding) by its Host header.
  */
-export function guard(options: GuardOptions, tokensRequired: boolean): onRequestHookHandler {
+export function guard(options: GuardOptions, tokensRequired: boolean): Check {
   const { allowOrigins = [], allowHosts = [], publicUrl } = options;
   const hosts = new Set(['localhost', ...allowHosts.map((host) => hostName(host))]);
   const origins = new Set(allowOrigins);
@@ -28,28 +28,29 @@ export function guard(options: GuardOptions, tokensRequired: boolean): onRequest
   const anyHost = tokensRequired || hosts.has('*');
   let lastGoodHost: string | undefined;
 
-  return (request, _reply, done) => {
-    const { host } = request;
-    if (!anyHost && host !== lastGoodHost && !request.routeOptions.config.probe) {
+  return ({ host, headers }, _reply, { probe, role }) => {
+    if (!anyHost && host !== lastGoodHost && !probe) {
       const name = hostName(host);
-      if (!hosts.has(name) && !isIP(name)) {
-        return done(
-          new Refusal('host_not_allowed', `host ${quote(name)} is not allowed; add it with --allow-host`),
+      if (!hosts.has(name) && !isIP(name))
+        return new Refusal(
+          'host_not_allowed',
+          `host ${quote(name)} is not allowed; add it with --allow-host`,
         );
-      }
       lastGoodHost = host;
     }
-    const { origin } = request.headers;
-    if (
-      origin === undefined ||
-      origins.has(origin) ||
-      origins.has('*') ||
-      origin.replace(/^https?:\/\//, '') === host
-    ) {
-      return done();
+    const { origin } = headers;
+    if (origin === undefined) {
+      // An image or a link sends no Origin, and some GETs write: a keepalive stream, a new discovery token.
+      const site = headers['sec-fetch-site'];
+      if (site !== 'cross-site' && site !== 'same-site') return undefined;
+      if (tokensRequired || origins.has('*') || role === 'open' || role === 'read') return undefined;
+      return new Refusal('origin_not_allowed', 'a page on another origin must send its Origin to call this');
     }
-    done(
-      new Refusal('origin_not_allowed', `origin ${quote(origin)} is not allowed; add it with --allow-origin`),
+    if (origins.has(origin) || origins.has('*') || origin.replace(/^https?:\/\//, '') === host)
+      return undefined;
+    return new Refusal(
+      'origin_not_allowed',
+      `origin ${quote(origin)} is not allowed; add it with --allow-origin`,
     );
   };
 }

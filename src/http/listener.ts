@@ -7,12 +7,15 @@ import { createSecureContext, type SecureContextOptions } from 'node:tls';
 import { invalid, Refusal } from '../core/errors.js';
 import { toProblem } from './errors.js';
 import { readSettingFile } from './files.js';
+import { DEFAULT_MAX_STREAMS, type StreamOptions } from './streams.js';
 
 export const DEFAULT_IDLE_TIMEOUT_MS = 75_000;
 /** For a request's headers, and for a TLS handshake. */
 const HEADERS_TIMEOUT_MS = 10_000;
 /** A connection is cut off once a reply has waited this long for its reader. */
 const UNREAD_TIMEOUT_MS = 60_000;
+/** Connections beyond those that streams may take, so that streams never shut out renewals. */
+const SPARE_CONNECTIONS = 50_000;
 const MAX_HTTP2_STREAMS = 1000;
 const MAX_HTTP2_SESSION_MB = 64;
 
@@ -23,14 +26,15 @@ export interface TlsFiles {
   clientCa?: string;
 }
 
-export interface ListenerOptions {
+export interface ListenerOptions extends Pick<StreamOptions, 'maxStreams'> {
   /** Paths of PEM files. With them the gateway serves HTTPS, as HTTP/2 or HTTP/1.1. */
   tls?: TlsFiles;
   /** How long an idle connection stays open. Keep it above the balancer's own limit. Default 75 s. */
   idleTimeoutMs?: number;
-  /** For tests, which cannot wait for the real ones. */
+  /** For tests, which cannot reach the real ones. */
   headersTimeoutMs?: number;
   unreadTimeoutMs?: number;
+  spareConnections?: number;
 }
 
 /** The server and its connections: TLS, the limits on slow peers, and ending them all. */
@@ -44,10 +48,12 @@ export class Listener {
 
   constructor(private readonly options: ListenerOptions) {
     const { tls, idleTimeoutMs = DEFAULT_IDLE_TIMEOUT_MS, headersTimeoutMs = HEADERS_TIMEOUT_MS } = options;
+    const { maxStreams = DEFAULT_MAX_STREAMS, spareConnections = SPARE_CONNECTIONS } = options;
     this.#secure = tls && this.#createSecure(tls, idleTimeoutMs, headersTimeoutMs);
     // With `allowHTTP1` the secure server takes the plain one's settings and handler, though its type omits them.
     this.server = (this.#secure as unknown as Server | undefined) ?? createServer();
     Object.assign(this.server, {
+      maxConnections: maxStreams + spareConnections,
       keepAliveTimeout: idleTimeoutMs,
       headersTimeout: headersTimeoutMs,
       requestTimeout: 0,
@@ -68,6 +74,8 @@ export class Listener {
   /** Closes idle connections, and tells HTTP/2 clients to start nothing new. */
   closeIdle(): void {
     this.server.closeIdleConnections();
+    // Node counts a connection as busy until its first request, and `fetch` and browsers keep such spare ones.
+    for (const peer of this.#peers.keys()) if ((peer as Socket).bytesRead === 0) peer.destroy();
     for (const session of this.#sessions) session.close();
   }
 

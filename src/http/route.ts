@@ -29,8 +29,8 @@ export interface RouteConfig {
   sse?: boolean;
   /** Takes plain text as well as JSON. */
   textBody?: boolean;
-  /** How long its body may take to arrive, if the usual limit is too short. */
-  bodyTimeoutMs?: number;
+  /** For a route that reads a large body itself, under its own bound: how long that may take to arrive. */
+  uploadTimeoutMs?: number;
   /** What the OpenAPI document calls the `*` at the end of the path. */
   wildcard?: string;
 }

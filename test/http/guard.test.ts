@@ -72,6 +72,7 @@ test('an allowed page gets CORS headers on preflights, streams and errors', asyn
   );
   expect(replies[0].headers.get('access-control-allow-methods')).toContain('PUT');
   expect(replies[0].headers.get('access-control-allow-headers')).toBe('authorization');
+  expect(replies[1].headers.get('access-control-expose-headers')).toContain('leasehold-revision');
 });
 
 test('another method on a known path gets 405 with Allow', async () => {
@@ -81,4 +82,27 @@ test('another method on a known path gets 405 with Allow', async () => {
     'method_not_allowed',
     'GET, PATCH, DELETE',
   ]);
+});
+
+test("a foreign page's image or link, which sends no Origin, cannot write", async () => {
+  const gateway = await testGateway('memory');
+  const from = (site, path) => statusForHost(gateway, 'localhost', path, `sec-fetch-site: ${site}\r\n`);
+  const writes = ['/discovery/new?size=3', `/v1/leases/${await gateway.grant()}/keepalive?holdMs=1`];
+  for (const path of writes) {
+    for (const site of ['cross-site', 'same-site']) expect(await from(site, path), path).toBe(403);
+    for (const site of ['same-origin', 'none']) expect(await from(site, path), path).toBe(200);
+  }
+  for (const path of ['/openapi.json', '/v1/leases']) expect(await from('cross-site', path), path).toBe(200);
+});
+
+test.each([
+  ['GET', '/v1/keys/%ff', { code: 'invalid_request', detail: expect.stringContaining('percent-encoded') }],
+  ['GET', '/%', { code: 'invalid_request' }],
+  ['POST', '/v3/kv/%zz', { code: 3 }],
+  ['GET', '/discovery/%ff', { errorCode: expect.any(Number) }],
+  ['GET', '/apis/coordination.k8s.io/v1/namespaces/%ff/leases', { kind: 'Status', code: 400 }],
+  ['DELETE', '/fleet/v1/units/%e0%a4', { error: { code: 400 } }],
+])('%s %s, which cannot be decoded, is refused in its own dialect', async (method, path, shape) => {
+  const { status, body } = await (await testGateway('memory')).call(method, path);
+  expect({ status, body }).toMatchObject({ status: 400, body: shape });
 });

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { Overload } from '../../src/http/overload.js';
-import { sendRaw, TOKENS, withToken, writeTokens } from '../support/access.js';
+import { capturedLog, sendRaw, TOKENS, withToken, writeTokens } from '../support/access.js';
 import { testGateway } from '../support/gateway.js';
 
 const HOST = 'HTTP/1.1\r\nhost: localhost\r\n';
@@ -159,4 +159,55 @@ describe('overload', () => {
     const shed = await shedIn([...repeat(4, [1000, 1000]), [0, 0], [0, 0], [1000, 1000]]);
     expect([shed[0], shed[1], shed[3], shed[6]]).toEqual([0, 0, 1000 - 256, 0]);
   });
+});
+
+test('bodies that are still arriving share a bound, which spares small ones and is given back', async () => {
+  const gateway = await testGateway('memory', { maxArrivingBytes: 2 ** 20 });
+  const value = 'x'.repeat(600_000);
+  const begin = () => sendRaw(gateway, `PUT /v1/keys/a ${HOST}content-length: 700000\r\n\r\n${value}`);
+  const peers = [begin(), begin()];
+  expect(await Promise.race(peers.map(({ closed }) => closed))).toMatch(/^HTTP\/1.1 503.*limit of 1 MiB/s);
+  expect((await gateway.put('/v1/keys/small', { value: 'x' })).status).toBe(200);
+
+  for (const { socket } of peers) socket.destroy();
+  await expect.poll(async () => (await gateway.put('/v1/keys/a', { value })).status).toBe(200);
+  expect((await gateway.put('/v1/keys/a', { value })).status).toBe(200);
+});
+
+test('a connection beyond the limit is closed, and the log names the limit', async () => {
+  const { log, lines } = capturedLog('warn');
+  const gateway = await testGateway('memory', { maxStreams: 1, spareConnections: 1, log });
+  const probe = () => sendRaw(gateway, `GET /livez ${HOST}\r\n`);
+  for (const peer of [probe(), probe()]) await expect.poll(() => peer.received).toContain('200');
+  expect(await probe().closed).toBe('');
+  expect(lines.map(({ msg }) => msg).join()).toContain('limit of 2');
+});
+
+test('requests that are pipelined behind a stream end with their connection', async () => {
+  const gateway = await testGateway('memory');
+  const [holder, lease] = [await gateway.grant(), await gateway.grant()];
+  await gateway.post('/v1/locks/a', { lease: holder });
+  const body = JSON.stringify({ lease, waitMs: 600_000 });
+  const wait = `POST /v1/locks/a ${HOST}content-length: ${body.length}\r\n\r\n${body}`;
+  const snapshots = `GET /v1/snapshot ${HOST}\r\n`.repeat(2);
+  const { socket } = sendRaw(gateway, `GET /v1/events ${HOST}\r\n${snapshots}${wait}`);
+  const metrics = async () => (await gateway.get('/metrics')).text;
+  await expect.poll(metrics).toContain('leasehold_lock_waiters 1');
+  expect((await gateway.get('/v1/snapshot')).body.code).toBe('overloaded');
+
+  socket.destroy();
+  await expect.poll(metrics).toContain('leasehold_lock_waiters 0');
+  expect((await gateway.get('/v1/snapshot')).status).toBe(200);
+});
+
+test('shutting down closes a connection that has sent nothing, and answers a request in flight', async () => {
+  const gateway = await testGateway('memory');
+  const silent = sendRaw(gateway, '');
+  const head = `PUT /v1/keys/a ${HOST}expect: 100-continue\r\ncontent-length: 12\r\n\r\n`;
+  const busy = sendRaw(gateway, head);
+  await expect.poll(() => busy.received).toContain('100 Continue');
+  void gateway.close();
+  await silent.closed;
+  busy.socket.write('{"value":""}');
+  expect(await busy.closed).toContain('200 OK');
 });

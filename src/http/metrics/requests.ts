@@ -1,5 +1,6 @@
 import type { ServerResponse } from 'node:http';
-import type { FastifyContextConfig, FastifyReply, FastifyRequest, onRequestHookHandler } from 'fastify';
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { Check, Matched } from '../checks.js';
 import { Histogram, type Labels, SAMPLE_EVERY, type Series } from './exposition.js';
 
 /** nginx's status for a caller who left before the answer. */
@@ -25,20 +26,19 @@ class RouteMeter {
 
 /** Counts requests by route pattern, never by URL: that bounds the labels, and keeps secrets out of them. */
 export class RequestMeter {
-  readonly #routes = new Map<FastifyContextConfig, RouteMeter>();
+  readonly #routes = new Map<Matched, RouteMeter>();
   readonly #unrouted = new RouteMeter({ method: 'other', route: 'none' });
 
   /** With `logsEach`, every request also gets a debug line. */
   constructor(private readonly logsEach: boolean) {}
 
-  readonly hook: onRequestHookHandler = (request, reply, done) => {
-    const { config } = request.routeOptions;
-    const route = this.#routes.get(config) ?? this.#add(request);
-    reply.raw.on('close', route.count);
-    if (route.seen++ % SAMPLE_EVERY === 0 && !config.sse) time(reply.raw, route.durations);
-    if (!config.essential) reply.header('x-request-id', request.id);
-    if (this.logsEach) logWhenDone(request, reply, route.labels);
-    done();
+  readonly check: Check = (request, reply, route) => {
+    const meter = this.#routes.get(route) ?? this.#add(route);
+    reply.raw.on('close', meter.count);
+    if (meter.seen++ % SAMPLE_EVERY === 0 && !route.sse) time(reply.raw, meter.durations);
+    if (!route.essential) reply.header('x-request-id', request.id);
+    if (this.logsEach) logWhenDone(request, reply, meter.labels);
+    return undefined;
   };
 
   counts(): Series[] {
@@ -53,11 +53,11 @@ export class RequestMeter {
       .map(([, { labels, durations }]) => [labels, durations]);
   }
 
-  #add({ routeOptions: { config, method, url } }: FastifyRequest): RouteMeter {
-    if (url === undefined) return this.#unrouted;
-    const route = new RouteMeter({ method: `${method}`, route: url });
-    this.#routes.set(config, route);
-    return route;
+  #add(route: Matched): RouteMeter {
+    if (route.url === undefined) return this.#unrouted;
+    const meter = new RouteMeter({ method: `${route.method}`, route: route.url });
+    this.#routes.set(route, meter);
+    return meter;
   }
 }
 

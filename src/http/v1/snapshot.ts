@@ -74,7 +74,7 @@ export const snapshotRoutes: Routes = (app, { context }) => {
     scope.put(
       '/v1/snapshot',
       {
-        config: { role: 'admin', bodyTimeoutMs: UPLOAD_TIMEOUT_MS },
+        config: { role: 'admin', uploadTimeoutMs: UPLOAD_TIMEOUT_MS },
         validatorCompiler: () => () => true,
         schema: {
           operationId: 'restoreSnapshot',

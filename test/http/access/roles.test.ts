@@ -116,3 +116,12 @@ test('no token, ticket or discovery token reaches a log, a metric or an error', 
   for (const secret of [...Object.values(TOKENS), wrong, ticket, token])
     expect(seen.includes(secret), secret).toBe(false);
 });
+
+test("an operator's edit of a machine is audited, and an agent's own calls are not", async () => {
+  const agent = withToken(gateway, TOKENS.agent);
+  await agent.put('/v1/machines/birch', { lease: await agent.grant() });
+  await agent.patch('/v1/machines/birch', { mode: 'draining' });
+  await expect
+    .poll(() => lines.filter(({ msg, params }) => msg === 'audit' && params.id === 'birch'))
+    .toMatchObject([{ who: 'the agent', method: 'PATCH', status: 200 }]);
+});
