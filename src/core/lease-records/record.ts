@@ -38,7 +38,7 @@ export interface Identity {
 }
 
 /** The metadata that its writers choose. */
-interface Description {
+export interface Description {
   generateName?: string;
   labels?: Labels;
   annotations?: Labels;
