@@ -102,6 +102,10 @@ export const acknowledgedWrites = (history) => callsOf(history, 'put', 'grant').
 
 export const epochsSeen = (history) => [...new Set(history.calls.flatMap(({ epoch }) => epoch ?? []))];
 
+/** The first epoch that was heard of in reply to a call that followed `span`. */
+export const epochAfter = (history, span: Span) =>
+  history.calls.find(({ epoch, sent }) => epoch !== undefined && sent > span.received)?.epoch;
+
 /** Each change that any watcher heard of, once, as it was first heard. */
 export function changesHeard(history) {
   const changes = history.watchers.flatMap(({ events }) => events).filter(({ type }) => type !== 'reset');

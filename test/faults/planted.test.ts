@@ -8,6 +8,7 @@ import { emptyHistory, now } from './history.js';
 import { PLANTS } from './plants.js';
 import { PATIENCE_MS } from './run.js';
 import { startTraffic } from './traffic/index.js';
+import { EXCLUSIVE_UNIT } from './traffic/units.js';
 
 const QUARANTINE_MS = 3000;
 const STRIKE_EVERY_MS = 500;
@@ -60,6 +61,21 @@ test('catches a store that never ends a lease', async () => {
   await served(history, 0);
   await until(() => history.calls.some(isOverdue), 'a lease to be overdue');
   expect(progress(history).violations).toContainEqual(expect.stringContaining('an expiry'));
+});
+
+test.each([
+  ['an old token that a loss started again is excused', { tokens: [2, 1, 2], lossAt: 0.5 }, 0],
+  ['the same with no loss is caught', { tokens: [2, 1, 2], lossAt: 9 }, 1],
+  ['a copy that ran on into a lost move is caught', { tokens: [1, 2, 1], lossAt: 0.5 }, 1],
+  ['one beside a placement of the new epoch is caught', { tokens: [7, 1, 7], lossAt: 0.5 }, 1],
+])('of two exclusive copies, %s', (_, { tokens, lossAt }, violations) => {
+  const at = (time: number) => ({ sent: time, received: time });
+  const history = {
+    losses: [at(lossAt)],
+    calls: [{ epoch: 5, ...at(10) }],
+    ticks: tokens.map((token, time) => ({ unit: EXCLUSIVE_UNIT, token, ...at(time) })),
+  };
+  expect(CHECKERS['One copy of an exclusive unit'](history).violations).toHaveLength(violations);
 });
 
 test.each(Object.keys(CHECKERS))('a run that did nothing does not satisfy "%s"', (name) => {

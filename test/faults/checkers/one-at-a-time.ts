@@ -1,4 +1,4 @@
-import { groups, neighbours, overlap } from '../history.js';
+import { epochAfter, groups, neighbours, overlap } from '../history.js';
 import { EXCLUSIVE_UNIT } from '../traffic/units.js';
 import { Verdict } from './verdict.js';
 
@@ -24,10 +24,27 @@ export function oneBelieverInALock(history) {
 export function oneCopyOfAnExclusiveUnit(history) {
   const copyOf = ({ machine, token, pid }) => `${machine} ${token} ${pid}`;
   const ticks = history.ticks.filter(({ unit }) => unit === EXCLUSIVE_UNIT);
-  const firstTicks = new Set(groups(ticks, copyOf).map(([first]) => first));
+  const starts = new Map(groups(ticks, copyOf).map(([first]) => [copyOf(first), first]));
   const handovers = neighbours(ticks).filter(([earlier, later]) => copyOf(earlier) !== copyOf(later));
+
+  /** The case that docs/faults.md leaves to fencing: a loss has started an old token again, beside its successor. */
+  function isLostMove(handover) {
+    const [successor, revived] = handover
+      .map((tick) => starts.get(copyOf(tick)))
+      .sort((a, b) => b.token - a.token);
+    return (
+      revived.token < successor.token &&
+      history.losses.some(
+        (loss) => successor.token < epochAfter(history, loss) && loss.sent < revived.received,
+      )
+    );
+  }
+
   return new Verdict()
-    .rule('handovers', handovers, ([, later]) => !firstTicks.has(later) && 'two copies ran at once')
+    .rule('handovers', handovers, (handover) => {
+      const [, later] = handover;
+      return later !== starts.get(copyOf(later)) && !isLostMove(handover) && 'two copies ran at once';
+    })
     .count(
       'handovers between machines',
       handovers.filter(([earlier, later]) => earlier.machine !== later.machine),

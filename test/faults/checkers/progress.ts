@@ -1,5 +1,5 @@
 import { succeeded } from '../history.js';
-import { CONTENDERS } from '../traffic/locks.js';
+import { CONTENDERS, LOCKS } from '../traffic/locks.js';
 import { UNITS } from '../traffic/units.js';
 import { Verdict } from './verdict.js';
 
@@ -33,9 +33,10 @@ function basicNeeds(history, since: number) {
   const writes = after(history.calls, since).filter((call) => call.kind === 'put' && succeeded(call));
   const values = new Set(writes.map(({ value }) => value));
   const gateways = new Set(history.calls.map(({ gateway }) => gateway));
+  const beliefs = after(history.beliefs, since);
   const ticks = after(history.ticks, since);
   return [
-    { need: 'a lock for anyone', met: after(history.beliefs, since).length > 0 },
+    ...LOCKS.map((name) => ({ need: `a grant of ${name}`, met: beliefs.some(({ lock }) => lock === name) })),
     ...[...gateways].map((url) => ({
       need: `a write through ${url}`,
       met: writes.some(({ gateway }) => gateway === url),

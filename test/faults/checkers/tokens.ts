@@ -1,6 +1,7 @@
 import {
   acknowledgedWrites,
   callsOf,
+  epochAfter,
   epochsSeen,
   groups,
   neighbours,
@@ -13,10 +14,9 @@ import { Verdict } from './verdict.js';
 
 /** Tokens and revisions rise even across a loss, which begins an epoch and a quarantine. Fences hold. */
 export function tokensNeverGoBack(history) {
-  const withEpoch = history.calls.filter(({ epoch }) => epoch !== undefined);
   const epochsAround = history.losses.flatMap((loss) => {
-    const before = withEpoch.findLast(({ received }) => received < loss.sent)?.epoch;
-    const after = withEpoch.find(({ sent }) => sent > loss.received)?.epoch;
+    const before = history.calls.findLast(({ epoch, received }) => epoch && received < loss.sent)?.epoch;
+    const after = epochAfter(history, loss);
     return before && after ? [{ loss, before, after }] : [];
   });
   const epochs = epochsSeen(history);

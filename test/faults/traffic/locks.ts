@@ -13,6 +13,7 @@ export const CONTENDERS = {
   'green-1': [contendOverHttp, 'green'],
   'green-2': [contendOverHttp, 'green'],
 };
+export const LOCKS = [...new Set(Object.values(CONTENDERS).map(([, lock]) => lock))];
 
 const CHECK_EVERY_MS = 5;
 const WRITE_EVERY_MS = 100;
