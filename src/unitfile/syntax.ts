@@ -109,5 +109,5 @@ export function valuesOf(options: readonly UnitOption[], section: string, name: 
 }
 
 export function joinContinuations(value: string): string {
-  return value.replace(/\\\r?\n/g, ' ').trim();
+  return (value.includes('\n') ? value.replace(/\\\r?\n/g, ' ') : value).trim();
 }

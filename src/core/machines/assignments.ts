@@ -3,7 +3,7 @@ import type { UnitOption } from '../../unitfile/syntax.js';
 import type { Context } from '../context.js';
 import type { Notice, Subscription } from '../events/subscription.js';
 import { addressOf } from '../keyspace.js';
-import { covers, termsOf } from '../scheduler/model.js';
+import { applicantOf, covers } from '../scheduler/model.js';
 import { entryOf, resultOf } from '../transactions.js';
 import { readEach } from '../units/reads.js';
 import {
@@ -244,7 +244,7 @@ class Follower {
       ranHere: { key: finishedKey(unit, machineId) },
     }));
     return read.map(([name, { placed, stored, ranOnce, ranHere }]) => {
-      const placement = placed[0] && decodePlacement(placed[0]);
+      const placement = placed[0] && decodePlacement(name, machineId, placed[0]);
       const unit = stored[0] && decodeUnit(stored[0]);
       if (!placement && this.#tracked.delete(name)) this.feed.untrack(name, this);
       if (placement?.phase !== 'assigned' || !unit || unit.desiredState === 'inactive') {
@@ -261,7 +261,11 @@ class Follower {
         finished,
         revision,
       };
-      return { unit: name, assignment, admitted: covers(placement, termsOf(planningView(unit), finished)) };
+      return {
+        unit: name,
+        assignment,
+        admitted: covers(placement, applicantOf(planningView(unit), finished)),
+      };
     });
   }
 }

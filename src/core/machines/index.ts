@@ -7,7 +7,7 @@ import { listSpan, type Page, type PageQuery } from '../paging.js';
 import type { Load, MachineMode, Resources } from '../scheduler/model.js';
 import { matches, parseSelector } from '../selector.js';
 import { atRevision, entryOf, RACED, resultOf, untilWon } from '../transactions.js';
-import { readEach, unchangedSince } from '../units/reads.js';
+import { readNamed, unchangedSince } from '../units/reads.js';
 import { activityKeys, assignmentKeys, heartbeatKeys, placementKeys, stateKeys } from '../units/records.js';
 import { AssignmentFeed, type AssignmentListener } from './assignments.js';
 import {
@@ -89,10 +89,14 @@ export class Machines {
       const machine = decodeMachine(entry);
       return matches(wanted, machine.metadata) ? machine : undefined;
     });
-    const read = await readEach(store, page.items, ({ id }) => ({ ledger: { key: ledgerKeys.key(id) } }));
+    const ledgers = await readNamed(
+      store,
+      ledgerKeys,
+      page.items.map(({ id }) => id),
+    );
     return {
       ...page,
-      items: read.map(([machine, { ledger }]) => ({ ...machine, load: decodeLoad(ledger[0]) })),
+      items: page.items.map((machine) => ({ ...machine, load: decodeLoad(ledgers.get(machine.id)) })),
     };
   }
 
@@ -147,7 +151,8 @@ export class Machines {
   #edit(id: string, edit: MachineEdit, ahead: boolean): Promise<LoadedMachine | undefined> {
     return untilWon(async () => {
       const { entry, edits: before, load, unchanged } = await this.#read(id);
-      const edits = { mode: edit.mode ?? before.mode, metadata: { ...before.metadata, ...edit.metadata } };
+      const metadata = withinLimit({ ...before.metadata, ...edit.metadata }, entry);
+      const edits = { mode: edit.mode ?? before.mode, metadata };
       checkMetadata('metadata, with earlier edits,', edits.metadata);
       if ((!entry && !ahead) || fromJson(edits) === fromJson(before))
         return entry && { ...decodeMachine(entry), load };
@@ -190,6 +195,14 @@ function writeMachine(id: string, record: MachineRecord, lease: string | undefin
     { op: 'put', key: machineKeys.key(id), value: fromJson(record), lease },
     { op: 'put', key: ledgerKeys.key(id), lease },
   ];
+}
+
+/** At the limit, removals that hide none of a live machine's own keys make way. Nothing else ever clears them. */
+function withinLimit(edited: Edits['metadata'], machine: Entry | undefined): Edits['metadata'] {
+  const pairs = Object.entries(edited);
+  if (!machine || pairs.length <= MAX_METADATA_KEYS) return edited;
+  const own = toJson<MachineRecord>(machine.value).metadata;
+  return Object.fromEntries(pairs.filter(([key, value]) => value !== null || Object.hasOwn(own, key)));
 }
 
 function checkId(id: string): void {

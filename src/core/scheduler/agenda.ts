@@ -1,8 +1,8 @@
 import type { Cluster } from './cluster.js';
 import type { Job, Pending, Plan } from './planner.js';
 
-/** The most jobs offered to one batch. */
-const MAX_BATCH_JOBS = 1000;
+/** The most jobs taken up between two looks at the log. */
+const MAX_ROUND_JOBS = 2000;
 /** How many units of one group are tried again before their answer is known. */
 const RETRIES_PER_GROUP = 100;
 
@@ -52,7 +52,7 @@ export class Agenda {
     if (this.#jobs.size === 0) this.#retryPending();
     const jobs: Job[] = [];
     for (const job of this.#jobs.values()) {
-      if (jobs.push(job) === MAX_BATCH_JOBS) break;
+      if (jobs.push(job) === MAX_ROUND_JOBS) break;
     }
     return jobs;
   }
@@ -142,7 +142,7 @@ export class Agenda {
         if (this.#jobs.size === limit) break;
         this.#add(unit);
       }
-      if (this.#jobs.size >= MAX_BATCH_JOBS) return;
+      if (this.#jobs.size >= MAX_ROUND_JOBS) return;
     }
   }
 }

@@ -1,14 +1,14 @@
 import { BTreeEx } from 'sorted-btree/extended/index.js';
 import type { Revision } from '../../store/contract.js';
 import {
+  type Applicant,
   addLoad,
+  applicantOf,
   isCurrent,
   type Load,
   type MachineView,
   NO_LOAD,
   type Placement,
-  type Terms,
-  termsOf,
   type UnitView,
 } from './model.js';
 
@@ -50,7 +50,7 @@ const NO_PLACEMENTS: ReadonlyMap<string, Placement> = new Map();
 
 /** Units, machines and placements, indexed so that a decision looks at few of them. It may hold only part. */
 export class Cluster {
-  /** Nothing here is newer than this, except what a guard on its own revision covers. */
+  /** Every edit and placement of a unit up to this revision is here. Commits are refused for later ones. */
   revision: Revision = 0;
   readonly units = new Map<string, UnitView>();
   readonly globals = new Set<string>();
@@ -75,8 +75,8 @@ export class Cluster {
     return undefined;
   }
 
-  termsOf(unit: UnitView): Terms {
-    return termsOf(unit, this.finished.has(unit.name));
+  applicantOf(unit: UnitView): Applicant {
+    return applicantOf(unit, this.finished.has(unit.name));
   }
 
   /** The machines that a `MachineID` rule may mean. */
@@ -106,9 +106,11 @@ export class Cluster {
   /** The one way to change a host, as its rank depends on it. A host with nothing left is forgotten. */
   editHost(id: string, edit: (host: Host) => void): void {
     const host = this.hosts.get(id) ?? this.#addHost(id);
-    if (host.machine?.mode === 'active') this.active.delete(host);
+    const before = activeCount(host);
     edit(host);
-    if (host.machine?.mode === 'active') this.active.set({ count: host.count, id }, host);
+    const after = activeCount(host);
+    if (before !== after && before !== undefined) this.active.delete({ count: before, id });
+    if (before !== after && after !== undefined) this.active.set({ count: after, id }, host);
     if (!host.machine && !host.ledger && host.placements.size + host.activity.size === 0) this.#forget(host);
   }
 
@@ -133,6 +135,8 @@ export class Cluster {
     if (namesakes?.size === 0) this.#byShortId.delete(shortId);
   }
 }
+
+const activeCount = (host: Host) => (host.machine?.mode === 'active' ? host.count : undefined);
 
 function namesOthers({ rules }: Placement): boolean {
   return rules.conflicts.length + rules.replaces.length + rules.machineOf.length > 0;

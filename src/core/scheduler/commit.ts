@@ -8,13 +8,14 @@ import {
   activityKeys,
   assignmentKeys,
   encodePlacement,
+  encodeWhereabouts,
   lastChangeKey,
   NOTE_CHANGE,
   placementKeys,
   unitKeys,
 } from '../units/records.js';
-import type { Cluster } from './cluster.js';
-import { type Action, addLoad, type Load } from './model.js';
+import type { Cluster, Host } from './cluster.js';
+import { type Action, addLoad, type Load, NO_LOAD } from './model.js';
 
 export interface Extras {
   /** More that must hold, such as the scheduler's lock. */
@@ -42,22 +43,25 @@ export async function commit(
   if (actions.length + ops.length === 0) return cluster.revision;
   const units = new Set(extras.dependsOn === undefined ? [] : [extras.dependsOn]);
   const arriving = new Set(units);
-  const loads = new Map<string, Load>();
 
-  for (const { unit, machineId, before, after } of actions) {
+  for (const [{ id, machine, ledger }, load] of loadsAfter(cluster, actions)) {
+    if (!machine || !ledger) return RACED;
+    const key = ledgerKeys.key(id);
+    when.push(atRevision(key, ledger.revision));
+    ops.push({ op: 'put', key, value: fromJson(load) });
+  }
+  for (const { unit, machineId, after } of actions) {
     const host = cluster.hosts.get(machineId);
-    if (!host?.machine || !host.ledger) return RACED;
-    if (!loads.has(machineId)) when.push(atRevision(ledgerKeys.key(machineId), host.ledger.revision));
-    loads.set(machineId, addLoad(addLoad(loads.get(machineId) ?? host.ledger.load, before, -1), after, 1));
+    if (!host?.machine) return RACED;
     if (cluster.units.has(unit)) units.add(unit);
-
-    const keys = [placementKeys.key(unit, machineId), assignmentKeys.key(machineId, unit)];
+    const [byUnit, byMachine] = [placementKeys.key(unit, machineId), assignmentKeys.key(machineId, unit)];
     if (after) {
-      const value = encodePlacement(after);
-      for (const key of keys) ops.push({ op: 'put', key, value, lease: host.machine.lease });
+      const { lease } = host.machine;
+      ops.push({ op: 'put', key: byUnit, value: encodeWhereabouts(after), lease });
+      ops.push({ op: 'put', key: byMachine, value: encodePlacement(after), lease });
       if (after.token === undefined && !after.rules.global) arriving.add(unit);
     } else {
-      for (const key of keys) ops.push({ op: 'delete', key });
+      ops.push({ op: 'delete', key: byUnit }, { op: 'delete', key: byMachine });
       when.push(atRevision(activityKeys.key(machineId, unit), host.activity.get(unit)?.revision ?? 0));
     }
   }
@@ -69,9 +73,19 @@ export async function commit(
     for (const unit of arriving) when.push(unchangedSince(placementKeys.span(unit), cluster.revision));
   }
   if (arriving.size > 0) ops.push(NOTE_CHANGE);
-  for (const [machineId, load] of loads)
-    ops.push({ op: 'put', key: ledgerKeys.key(machineId), value: fromJson(load) });
 
   const result = await store.transact({ when, ops }).catch(ignoring('lease_not_found'));
   return result?.succeeded ? result.revision : RACED;
+}
+
+/** What the ledger of each machine concerned says once these actions are committed. */
+export function loadsAfter(cluster: Cluster, actions: readonly Action[]): Map<Host, Load> {
+  const loads = new Map<Host, Load>();
+  for (const { machineId, before, after } of actions) {
+    const host = cluster.hosts.get(machineId);
+    if (!host) continue;
+    const load = loads.get(host) ?? host.ledger?.load ?? NO_LOAD;
+    loads.set(host, addLoad(addLoad(load, before, -1), after, 1));
+  }
+  return loads;
 }

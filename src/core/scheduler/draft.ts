@@ -1,16 +1,21 @@
 import type { Cluster, Host } from './cluster.js';
-import { type Applicant, victimsOf, withFollowers } from './fit.js';
-import { type Action, isCurrent, type PlacedBy, type Placement } from './model.js';
+import { victimsOf, withFollowers } from './fit.js';
+import { type Action, type Applicant, isCurrent, type PlacedBy, type Placement } from './model.js';
 
 /**
  * Runs `edit` and returns the actions it amounts to. Each step of it sees the earlier ones in `cluster`,
- * which is put back as it was before this returns: only the store's log changes a cluster for good.
+ * which is put back as it was before this returns.
  */
 export function drafting(cluster: Cluster, edit: (draft: Draft) => void): Action[] {
+  return tracing(cluster, edit).filter(({ before, after }) => before !== after);
+}
+
+/** Like `drafting`, but also lists the placements that were made and removed again. */
+export function tracing(cluster: Cluster, edit: (draft: Draft) => void): Action[] {
   const draft = new Draft(cluster);
   try {
     edit(draft);
-    return draft.netSteps().filter(({ before, after }) => before !== after);
+    return draft.netSteps();
   } finally {
     draft.undoTo(0);
   }
@@ -29,7 +34,20 @@ export class Draft {
   /** Makes a new placement, with a new token. The caller has checked that it fits. */
   place(applicant: Applicant, host: Host, by: PlacedBy): void {
     this.#displaceFor(applicant, host);
-    const placement: Placement = { ...applicant, machineId: host.id, phase: 'waiting', by, token: undefined };
+    // Spelt out, as a spread here takes a third of all planning time.
+    const { unit, ruleText, rules, cpuMillis, memoryBytes, born } = applicant;
+    const placement: Placement = {
+      unit,
+      machineId: host.id,
+      phase: 'waiting',
+      by,
+      token: undefined,
+      ruleText,
+      rules,
+      cpuMillis,
+      memoryBytes,
+      born,
+    };
     if (!this.blockerOf(placement, host)) placement.phase = 'assigned';
     this.#put(placement);
   }
@@ -81,7 +99,8 @@ export class Draft {
     const net = new Map<string, Action>();
     for (const step of this.#steps) {
       const key = `${step.unit} ${step.machineId}`;
-      net.set(key, { ...step, before: (net.get(key) ?? step).before });
+      const first = net.get(key);
+      net.set(key, first ? { ...step, before: first.before } : step);
     }
     return [...net.values()];
   }

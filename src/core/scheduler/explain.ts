@@ -2,7 +2,7 @@ import type { Store } from '../../store/contract.js';
 import { isTemplate } from '../../unitfile/name.js';
 import { machineKeys } from '../machines/records.js';
 import { listSpan, type PageQuery } from '../paging.js';
-import { readEach } from '../units/reads.js';
+import { readNamed } from '../units/reads.js';
 import { unitKeys, unitNotFound } from '../units/records.js';
 import type { Cluster } from './cluster.js';
 import { Draft } from './draft.js';
@@ -40,7 +40,7 @@ export async function explain(store: Store, name: string, query: PageQuery): Pro
   if (!unit) throw unitNotFound(name);
   await readLeaders(store, cluster, unit);
 
-  const applicant = { unit: name, ...cluster.termsOf(unit) };
+  const applicant = cluster.applicantOf(unit);
   const machines = page.items.flatMap((id) => {
     const host = cluster.hosts.get(id);
     if (!host?.machine) return [];
@@ -58,8 +58,7 @@ export async function explain(store: Store, name: string, query: PageQuery): Pro
 async function readLeaders(store: Store, cluster: Cluster, unit: UnitView): Promise<void> {
   let names = unit.rules.machineOf;
   while (names.length > 0 && cluster.units.size < MAX_LEADERS) {
-    const read = await readEach(store, names, (name) => ({ leader: { key: unitKeys.key(name) } }));
-    for (const entry of read.flatMap(([, { leader }]) => leader)) absorb(cluster, entry.key, entry);
+    for (const entry of (await readNamed(store, unitKeys, names)).values()) absorb(cluster, entry.key, entry);
     const next = names.flatMap((name) => cluster.units.get(name)?.rules.machineOf ?? []);
     names = [...new Set(next)].filter((name) => !cluster.units.has(name));
   }
@@ -84,7 +83,7 @@ function summarise(cluster: Cluster, unit: UnitView, machines: Verdict[]): strin
     return `is on ${current.machineId}, ${whyThere(current)}${finished}`;
   }
   if (stopping) return `is not placed until ${stopping.machineId} reports that it has stopped`;
-  if (followsItself({ unit: name, ...cluster.termsOf(unit) }, cluster)) {
+  if (followsItself(cluster.applicantOf(unit), cluster)) {
     return 'is not placed, because its MachineOf rules lead back to itself';
   }
   if (machines.length === 0) return 'is not placed, because no machine is registered';

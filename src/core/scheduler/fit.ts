@@ -2,20 +2,15 @@ import type { Glob } from '../../unitfile/glob.js';
 import { formatMemory } from '../../unitfile/quantity.js';
 import { describeMetadataRule, metadataHolds } from '../../unitfile/rules-metadata.js';
 import { type Cluster, type Host, SHORT_ID_LENGTH } from './cluster.js';
-import { isCurrent, type Placement, type Resources, type Terms } from './model.js';
+import { type Applicant, isCurrent, type Placement, type Resources } from './model.js';
 
 /** Each unit takes up to five of the 10,000 keys that its machine's lease can hold. */
-export const MAX_UNITS_PER_MACHINE = 1900;
-
-/** A unit asking for a machine. A placement is one too: it asks to stay. */
-export interface Applicant extends Terms {
-  unit: string;
-}
+const MAX_UNITS_PER_MACHINE = 1900;
 
 /** Why a machine will not do, as a sentence about it. Few are ever read, so the wording waits until then. */
-export type Refusal = () => string;
+type Reason = () => string;
 
-type Check = (applicant: Applicant, host: Host) => Refusal | undefined;
+type Check = (applicant: Applicant, host: Host) => Reason | undefined;
 
 const notDraining: Check = (_, { machine }) => {
   if (!machine) return () => 'is not registered';

@@ -1,74 +1,18 @@
 import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
-import type { Change, Revision } from '../../store/contract.js';
-import { HistoryLost } from '../../store/errors.js';
+import type { Revision } from '../../store/contract.js';
 import type { Context } from '../context.js';
-import type { Subscription } from '../events/subscription.js';
 import { addressOf } from '../keyspace.js';
 import { readHeader } from '../transactions.js';
 import { Agenda } from './agenda.js';
+import { Backlog } from './backlog.js';
 import type { Cluster } from './cluster.js';
-import { absorb, MIRRORED_PREFIXES, readEverything } from './view.js';
+import { loadsAfter } from './commit.js';
+import type { Action } from './model.js';
+import { absorb, readEverything } from './view.js';
 
-/** Changes held for the scheduler. Beyond this, they wait in the log. */
-const MAX_BACKLOG = 50_000;
 const CHANGES_PER_TURN = 1000;
 /** Commits that concern nothing here wake nobody, so a wait for a revision also looks this often. */
 const LOOK_EVERY_MS = 10;
-
-/** Changes from the log, held until the scheduler is between plans. */
-class Backlog {
-  readonly subscription: Subscription;
-  #changes: Change[] = [];
-  #failure: { error: unknown } | undefined;
-  #wake: (() => void) | undefined;
-  #resume: (() => void) | undefined;
-
-  constructor({ feed }: Context, after: Revision, signal: AbortSignal) {
-    const fail = (error: unknown) => {
-      this.#failure ??= { error };
-      this.#wake?.();
-    };
-    this.subscription = feed.watch(after, {
-      prefixes: MIRRORED_PREFIXES,
-      fresh: true,
-      onChanges: (notices) => {
-        for (const { change } of notices) this.#changes.push(change);
-        this.#wake?.();
-        if (this.#changes.length < MAX_BACKLOG) return undefined;
-        return new Promise((resume) => {
-          this.#resume = resume;
-        });
-      },
-      onReset: (head, floor) => fail(new HistoryLost(floor, head)),
-      onError: fail,
-    });
-    if (signal.aborted) fail(signal.reason);
-    signal.addEventListener('abort', () => fail(signal.reason), { once: true });
-  }
-
-  get hasNews(): boolean {
-    return this.#changes.length > 0 || this.#failure !== undefined;
-  }
-
-  /** Everything up to `revision` that has not been taken yet. */
-  take(): { changes: Change[]; revision: Revision } {
-    if (this.#failure) throw this.#failure.error;
-    const changes = this.#changes;
-    this.#changes = [];
-    this.#resume?.();
-    return { changes, revision: this.subscription.cursor };
-  }
-
-  async arrival(withinMs?: number): Promise<void> {
-    if (this.hasNews) return;
-    let timer: NodeJS.Timeout | undefined;
-    await new Promise<void>((wake) => {
-      this.#wake = wake;
-      if (withinMs !== undefined) timer = setTimeout(wake, withinMs);
-    });
-    clearTimeout(timer);
-  }
-}
 
 /**
  * The cluster as of a revision, and what there is to do about it. It moves only when asked to, so a plan
@@ -76,6 +20,8 @@ class Backlog {
  */
 export class Mirror {
   readonly agenda: Agenda;
+  /** The scheduler's own commits, which are here already and have yet to come round through the log. */
+  readonly #adopted = new Set<Revision>();
 
   private constructor(
     readonly cluster: Cluster,
@@ -105,7 +51,8 @@ export class Mirror {
   async catchUp(revision: Revision): Promise<void> {
     for (;;) {
       const taken = this.backlog.take();
-      await inTurns(taken.changes, (change) => {
+      await inTurns(taken.changes, ({ commit, change }) => {
+        if (this.#adopted.has(commit.revision)) return;
         const touched = absorb(
           this.cluster,
           addressOf(change),
@@ -114,8 +61,32 @@ export class Mirror {
         if (touched) this.agenda.note(touched);
       });
       this.cluster.revision = taken.revision;
+      for (const own of this.#adopted) if (own <= taken.revision) this.#adopted.delete(own);
       if (taken.revision >= revision) return;
       await this.backlog.arrival(LOOK_EVERY_MS);
+    }
+  }
+
+  /** Shows actions whose commit is under way, so that the next plan can build on them. `adopt` or `retract` follows. */
+  assume(actions: readonly Action[]): void {
+    for (const { unit, machineId, after } of actions) this.cluster.setPlacement(unit, machineId, after);
+  }
+
+  retract(actions: readonly Action[]): void {
+    for (const { unit, machineId, before } of actions) this.cluster.setPlacement(unit, machineId, before);
+  }
+
+  /**
+   * Keeps assumed actions, now committed. They may overtake earlier changes in the log: their guards show
+   * that none of those touched the same machines' placements.
+   */
+  adopt(actions: readonly Action[], revision: Revision): void {
+    if (actions.length === 0) return;
+    this.#adopted.add(revision);
+    for (const [host, load] of loadsAfter(this.cluster, actions)) host.ledger = { load, revision };
+    for (const { unit, machineId, before, after } of actions) {
+      if (after) after.token ??= revision;
+      this.agenda.note({ kind: 'placement', unit, machineId, isNew: !before });
     }
   }
 

@@ -42,15 +42,19 @@ export type Phase = 'waiting' | 'assigned' | 'stopping';
 export type PlacedBy = 'scheduler' | 'hand' | 'rebalance';
 
 /** The rules and the reservation that a unit was admitted with. An edit counts once it is checked. */
-export interface Terms extends Resources {
+interface Terms extends Resources {
   ruleText: string;
   rules: Rules;
   /** The unit's create revision, which settles who displaces whom. */
   born: Revision;
 }
 
-export interface Placement extends Terms {
+/** A unit asking for a machine. A placement is one too: it asks to stay. */
+export interface Applicant extends Terms {
   unit: string;
+}
+
+export interface Placement extends Applicant {
   machineId: string;
   phase: Phase;
   by: PlacedBy;
@@ -84,10 +88,10 @@ export function isCurrent(
   return placement !== undefined && placement.phase !== 'stopping';
 }
 
-export function termsOf(unit: UnitView, finished: boolean): Terms {
-  const { ruleText, rules, createRevision: born } = unit;
+export function applicantOf(unit: UnitView, finished: boolean): Applicant {
+  const { name, ruleText, rules, createRevision: born } = unit;
   const { cpuMillis, memoryBytes } = finished && !rules.global ? NO_LOAD : rules;
-  return { ruleText, rules, born, cpuMillis, memoryBytes };
+  return { unit: name, ruleText, rules, born, cpuMillis, memoryBytes };
 }
 
 /** Whether a placement was admitted with the rules that the unit has now, and with room enough. */

@@ -1,7 +1,7 @@
 import type { Cluster, Host } from './cluster.js';
-import { type Draft, drafting } from './draft.js';
-import { type Applicant, followsItself, whyNotChange, whyNotEnter, whyNotStay } from './fit.js';
-import { type Action, covers, isCurrent, type Placement } from './model.js';
+import { type Draft, tracing } from './draft.js';
+import { followsItself, whyNotChange, whyNotEnter, whyNotStay } from './fit.js';
+import { type Action, type Applicant, covers, isCurrent, type Placement } from './model.js';
 import { Search, shapeOf } from './search.js';
 
 /** Machines and residents that one batch may look at before it yields: a few milliseconds' worth. */
@@ -35,25 +35,24 @@ export interface Plan {
 export function plan(cluster: Cluster, jobs: readonly Job[], maxSteps: number): Plan {
   const search = new Search(cluster);
   const pending: Pending[] = [];
-  let undone: Action[] = [];
   let done = 0;
-  const actions = drafting(cluster, (draft) => {
+  const steps = tracing(cluster, (draft) => {
     for (const job of jobs) {
       const left = settle(draft, search, job);
       if (left) pending.push(left);
       done++;
       if (draft.size >= maxSteps || search.work >= MAX_BATCH_WORK) break;
     }
-    undone = draft.netSteps().filter(({ before, after }) => !before && !after);
   });
+  const actions = steps.filter(({ before, after }) => before !== after);
+  const undone = steps.filter(({ before, after }) => !before && !after);
   return { actions, pending, undone, done };
 }
 
 function settle(draft: Draft, search: Search, { unit: name, machineId }: Job): Pending | undefined {
   const { cluster } = draft;
   const unit = cluster.units.get(name);
-  const wanted =
-    unit && unit.desiredState !== 'inactive' ? { unit: name, ...cluster.termsOf(unit) } : undefined;
+  const wanted = unit && unit.desiredState !== 'inactive' ? cluster.applicantOf(unit) : undefined;
   const host = machineId === undefined ? undefined : cluster.hosts.get(machineId);
   if (host) review(draft, search, name, wanted, host);
 

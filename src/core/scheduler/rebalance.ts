@@ -144,6 +144,6 @@ function isFree(cluster: Cluster, placement: Placement): boolean {
   return (
     placement.phase === 'assigned' &&
     placement.token !== undefined &&
-    covers(placement, cluster.termsOf(unit))
+    covers(placement, cluster.applicantOf(unit))
   );
 }

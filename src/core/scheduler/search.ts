@@ -1,6 +1,7 @@
 import { expandSpecifiers } from '../../unitfile/name.js';
 import { byRank, type Cluster, type Host, type Rank } from './cluster.js';
-import { type Applicant, whyNotTheseTerms, whyNotThisName } from './fit.js';
+import { whyNotTheseTerms, whyNotThisName } from './fit.js';
+import type { Applicant } from './model.js';
 
 /** A peer on more machines than this is global, and narrows the search no further. */
 const FEW_HOSTS = 16;

@@ -11,11 +11,10 @@ import {
   assignmentKeys,
   BUSY,
   decodePlacement,
-  decodeUnit,
+  decodeUnitView,
   finishedKey,
   finishedKeys,
   placementKeys,
-  planningView,
   unitKeys,
 } from '../units/records.js';
 import type { Touched } from './agenda.js';
@@ -41,7 +40,7 @@ const absorbMachine: Absorber = (cluster, [machineId = ''], entry) => {
 };
 
 const absorbUnit: Absorber = (cluster, [unit = ''], entry) => {
-  cluster.setUnit(unit, entry && planningView(decodeUnit(entry)));
+  cluster.setUnit(unit, entry && decodeUnitView(unit, entry));
   return { kind: 'unit', unit };
 };
 
@@ -59,11 +58,10 @@ const absorbActivity: Absorber = (cluster, [machineId = '', unit = ''], entry) =
 };
 
 const absorbAssignment: Absorber = (cluster, [machineId = '', unit = ''], entry) => {
-  cluster.setPlacement(unit, machineId, entry && decodePlacement(entry));
+  cluster.setPlacement(unit, machineId, entry && decodePlacement(unit, machineId, entry));
   return { kind: 'placement', unit, machineId, isNew: entry?.version === 1 };
 };
 
-/** Ledgers come first: whatever changes on a machine while the rest is read then fails the ledger's guard. */
 const ABSORBERS: [Space, Absorber][] = [
   [ledgerKeys, absorbLedger],
   [machineKeys, absorbMachine],
@@ -98,7 +96,7 @@ export async function readEverything(
 ): Promise<{ cluster: Cluster; readUntil: Revision }> {
   const cluster = new Cluster();
   cluster.revision = (await readHeader(store)).revision;
-  for (const [keys] of ABSORBERS) {
+  const read = async (keys: Space) => {
     const list = (cursor?: string) =>
       listSpan(store, keys.span(), { cursor, limit: ENTRIES_PER_PAGE }, (entry) => entry);
     for await (const { items } of pages(list)) {
@@ -106,7 +104,10 @@ export async function readEverything(
       await yieldToEventLoop();
       signal?.throwIfAborted();
     }
-  }
+  };
+  // Ledgers come first: whatever changes on a machine while the rest is read then fails the ledger's guard.
+  await read(ledgerKeys);
+  await Promise.all(ABSORBERS.flatMap(([keys]) => (keys === ledgerKeys ? [] : read(keys))));
   return { cluster, readUntil: (await readHeader(store)).revision };
 }
 

@@ -1,41 +1,32 @@
-import { fromJson, prefixSpan } from '../../store/bytes.js';
-import type { Condition, Entry, Op } from '../../store/contract.js';
-import { templateOf } from '../../unitfile/name.js';
+import { prefixSpan } from '../../store/bytes.js';
+import type { Entry, Op } from '../../store/contract.js';
 import type { Context } from '../context.js';
-import { invalid, quote, Refusal } from '../errors.js';
+import { ignoring } from '../errors.js';
 import { listSpan, type Page, type PageQuery } from '../paging.js';
 import { commit } from '../scheduler/commit.js';
 import { drafting } from '../scheduler/draft.js';
 import { isCurrent, type RunState } from '../scheduler/model.js';
 import { readAround } from '../scheduler/view.js';
-import { atRevision, RACED, readEntry, readRange, untilWon } from '../transactions.js';
-import { type Content, contentOf, recordAfter, type UnitWrite } from './content.js';
-import { readEach } from './reads.js';
+import { RACED, readEntry, readRange, untilWon } from '../transactions.js';
+import type { UnitWrite } from './content.js';
+import { readNamed } from './reads.js';
 import {
   activityKeys,
   assignmentKeys,
-  decodePlacement,
   decodeUnit,
+  decodeWhereabouts,
   finishedKeys,
   heartbeatKeys,
-  NOTE_CHANGE,
-  type StoredUnit,
   stateKeys,
   unitKeys,
   unitNotFound,
 } from './records.js';
 import { type Unit, unplaced, withStatus } from './status.js';
+import { type Written, writeUnits } from './write.js';
 
 export const MAX_BATCH_UNITS = 1000;
 /** A global unit leaves this many machines in one transaction. */
 const MAX_WITHDRAWN = 500;
-
-export interface Written {
-  unit: Unit;
-  created: boolean;
-  /** What was accepted, but will not do what it seems to. */
-  warnings: string[];
-}
 
 export interface UnitQuery extends PageQuery {
   prefix?: string;
@@ -65,10 +56,10 @@ export class Units {
     }
     const span = prefixSpan(assignmentKeys.within(machineId).startingWith(prefix));
     const page = await listSpan(store, span, query, (entry) => {
-      const { unit, phase } = decodePlacement(entry);
+      const { unit, phase } = decodeWhereabouts(entry);
       return phase === 'assigned' ? unit : undefined;
     });
-    const entries = await this.#readUnits(page.items);
+    const entries = await readNamed(store, unitKeys, page.items);
     return {
       ...page,
       items: await withStatus(
@@ -87,19 +78,15 @@ export class Units {
 
   /** All or nothing. An instance may copy a template that comes in the same call. */
   async putAll(writes: readonly UnitWrite[]): Promise<Written[]> {
-    const contents = new Map<string, Content | undefined>();
-    for (const write of writes) {
-      if (contents.has(write.name)) throw invalid(`unit ${quote(write.name)} is listed twice`);
-      contents.set(write.name, contentOf(write));
-    }
-    const stored = await untilWon(() => this.#write(writes, contents));
+    const stored = await writeUnits(this.context.store, writes);
     const updated = stored.flatMap(({ unit, created }) => (created ? [] : unit));
     const statuses = new Map(
       (await withStatus(this.context.store, updated)).map((unit) => [unit.name, unit]),
     );
-    return stored.map((written) => ({
-      ...written,
-      unit: statuses.get(written.unit.name) ?? unplaced(written.unit),
+    return stored.map(({ unit, created, warnings }) => ({
+      unit: statuses.get(unit.name) ?? unplaced(unit),
+      created,
+      warnings,
     }));
   }
 
@@ -107,12 +94,8 @@ export class Units {
     return untilWon(async () => {
       const entry = await readEntry(this.context.store, unitKeys.key(name));
       if (!entry) throw unitNotFound(name);
-      try {
-        return (await this.put({ name, desiredState, ifRevision: entry.modRevision })).unit;
-      } catch (error) {
-        if (error instanceof Refusal && error.code === 'revision_mismatch') return RACED;
-        throw error;
-      }
+      const write = { name, desiredState, ifRevision: entry.modRevision };
+      return (await this.put(write).catch(ignoring('revision_mismatch')))?.unit ?? RACED;
     });
   }
 
@@ -120,53 +103,6 @@ export class Units {
   async destroy(name: string): Promise<void> {
     let left = await untilWon(() => this.#withdraw(name, true));
     while (left > 0) left = await untilWon(() => this.#withdraw(name, false));
-  }
-
-  async #write(writes: readonly UnitWrite[], contents: ReadonlyMap<string, Content | undefined>) {
-    const templates = writes.flatMap(({ name }) => (contents.get(name) ? [] : (templateOf(name) ?? [])));
-    const names = [...new Set([...contents.keys(), ...templates])];
-    const entries = await this.#readUnits(names);
-    const found = new Map([...entries].map(([name, entry]) => [name, decodeUnit(entry)]));
-    const templateFor = (name: string) => {
-      const template = templateOf(name) ?? '';
-      const source = contents.get(template) ?? found.get(template);
-      return source && { options: source.options, hash: source.hash, warnings: [] };
-    };
-
-    const ops: Op[] = [];
-    const results = writes.map((write) => {
-      const { name } = write;
-      const before = found.get(name);
-      checkRevision(write, before);
-      const { record, warnings } = recordAfter(
-        write,
-        contents.get(name) ?? (before ? undefined : templateFor(name)),
-        before,
-      );
-      const value = fromJson(record);
-      const changed = value !== entries.get(name)?.value;
-      if (changed) ops.push({ op: 'put', key: unitKeys.key(name), value });
-      if (before && (before.hash !== record.hash || before.desiredState !== record.desiredState)) {
-        ops.push({ op: 'delete', ...finishedKeys.span(name) });
-      }
-      return { name, record, before, changed, warnings };
-    });
-    if (results.some(({ before, changed }) => before && changed)) ops.push(NOTE_CHANGE);
-    const when: Condition[] = names.map((name) =>
-      atRevision(unitKeys.key(name), found.get(name)?.revision ?? 0),
-    );
-    const { succeeded, revision } = await this.context.store.transact({ when, ops });
-    if (!succeeded) return RACED;
-    return results.map(({ name, record, before, changed, warnings }) => {
-      const createRevision = before?.createRevision ?? revision;
-      const unit: StoredUnit = before && !changed ? before : { name, ...record, revision, createRevision };
-      return { unit, created: !before, warnings };
-    });
-  }
-
-  async #readUnits(names: readonly string[]): Promise<Map<string, Entry>> {
-    const read = await readEach(this.context.store, names, (name) => ({ unit: { key: unitKeys.key(name) } }));
-    return new Map(read.flatMap(([name, { unit }]) => unit.map((entry) => [name, entry] as const)));
   }
 
   /** Takes a unit off a batch of machines, first deleting it if asked. Returns how many machines are left. */
@@ -195,13 +131,4 @@ export class Units {
     const committed = await commit(store, cluster, actions, { dependsOn: name, ops });
     return committed === RACED ? RACED : current.length - MAX_WITHDRAWN;
   }
-}
-
-function checkRevision({ name, ifRevision }: UnitWrite, before: StoredUnit | undefined): void {
-  const revision = before?.revision ?? 0;
-  if (ifRevision === undefined || ifRevision === revision) return;
-  const found = before ? `is at revision ${revision}` : 'does not exist';
-  throw new Refusal('revision_mismatch', `ifRevision is ${ifRevision}, but unit ${quote(name)} ${found}`, {
-    revision,
-  });
 }

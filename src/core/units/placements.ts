@@ -15,8 +15,8 @@ import { RACED, readRange, untilWon } from '../transactions.js';
 import { readEach } from './reads.js';
 import {
   assignmentKeys,
-  decodePlacement,
   decodeState,
+  decodeWhereabouts,
   finishedKey,
   heartbeatKeys,
   placementKeys,
@@ -62,7 +62,7 @@ export class Placements {
     const span =
       machineId === undefined ? placementKeys.span(...names) : assignmentKeys.span(machineId, ...names);
     const page = await listSpan(this.context.store, span, query, (entry) => {
-      const placement = decodePlacement(entry);
+      const placement = decodeWhereabouts(entry);
       return placement.phase === 'assigned' ? placement : undefined;
     });
     return { ...page, items: await this.#describe(page.items) };
@@ -112,10 +112,7 @@ export class Placements {
     await this.#change(name, { machineIds: [machineId], maxPlacements: 0 }, (draft) =>
       advance(draft, name, machineId),
     );
-    const { entries } = await readRange(this.context.store, { ...placementKeys.span(name), limit: 1 });
-    const next = entries[0] && decodePlacement(entries[0]);
-    if (next?.phase !== 'waiting' || next.by !== 'hand') return;
-    await this.#change(name, { withNeighbours: true }, (draft) => advance(draft, name, next.machineId));
+    await this.#handOver(name);
   }
 
   explain(name: string, query: PageQuery): Promise<Explanation> {
@@ -134,6 +131,23 @@ export class Placements {
       'contended',
       `the cluster changed under ${MAX_REBALANCE_TRIES} plans in a row; try again`,
     );
+  }
+
+  /** Gives a moved unit to the machine that waits for it, and then the units that waited there for this one. */
+  async #handOver(name: string): Promise<void> {
+    const { entries } = await readRange(this.context.store, { ...placementKeys.span(name), limit: 1 });
+    const next = entries[0] && decodeWhereabouts(entries[0]);
+    if (next?.phase !== 'waiting' || next.by === 'scheduler') return;
+    let followers: Placement[] = [];
+    await this.#change(name, { withNeighbours: true }, (draft) => {
+      advance(draft, name, next.machineId);
+      const host = draft.cluster.hosts.get(next.machineId);
+      const arrived = host?.placements.get(name)?.phase === 'assigned';
+      followers = arrived
+        ? [...host.picky.values()].filter(({ rules }) => rules.machineOf.includes(name))
+        : [];
+    });
+    for (const { unit } of followers) await this.#handOver(unit);
   }
 
   async #change(name: string, scope: Scope, edit: (draft: Draft) => void): Promise<void> {
@@ -190,13 +204,18 @@ function placeByHand(draft: Draft, name: string, machineId: string, ifToken: Rev
   if (!present && ifToken !== undefined) {
     throw new Refusal('placed_elsewhere', `ifToken is ${ifToken}, but unit ${quote(name)} is on no machine`);
   }
-  if (present?.machineId === machineId) return;
-  if (present) draft.withdraw(present);
+  const stays = present?.machineId === machineId;
+  if (present && !stays) draft.withdraw(present);
   for (const copy of [...cluster.placementsOf(name).values()]) {
     if (!isCurrent(copy)) advance(draft, name, copy.machineId);
   }
+  if (stays) {
+    // With no scheduler, nothing else notices that a lost machine or an expired state has cleared the way.
+    draft.advance(name, host);
+    return;
+  }
 
-  const applicant = { unit: name, ...cluster.termsOf(unit) };
+  const applicant = cluster.applicantOf(unit);
   const reasons = allRefusals(applicant, host);
   if (reasons.length > 0) throw unfit(name, machineId, reasons);
   draft.place(applicant, host, 'hand');

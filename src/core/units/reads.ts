@@ -1,5 +1,6 @@
 import type { Condition, Entry, Range, Revision, Span, Store } from '../../store/contract.js';
-import { resultOf } from '../transactions.js';
+import type { Space } from '../keyspace.js';
+import { entryOf, resultOf } from '../transactions.js';
 
 /** Items read in one transaction, few enough that the store stays free for renewals. */
 const ITEMS_PER_READ = 200;
@@ -12,13 +13,31 @@ export const unchangedSince = (span: Span, revision: Revision): Condition => ({
   to: revision + 1,
 });
 
-/** Reads some named ranges for each item. One item's ranges are read at one instant, whose revision comes too. */
+/** The entries that a space has under these names, in their order. */
+export async function readNamed(
+  store: Store,
+  keys: Space,
+  names: readonly string[],
+): Promise<Map<string, Entry>> {
+  const found = new Map<string, Entry>();
+  for (let start = 0; start < names.length; start += ITEMS_PER_READ) {
+    const asked = names.slice(start, start + ITEMS_PER_READ);
+    const result = await store.transact({ ops: asked.map((name) => ({ op: 'range', key: keys.key(name) })) });
+    for (const [index, name] of asked.entries()) {
+      const entry = entryOf(result, index);
+      if (entry) found.set(name, entry);
+    }
+  }
+  return found;
+}
+
+/** Reads some named ranges for each item. One item's ranges are read at one instant. */
 export async function readEach<Item, Name extends string>(
   store: Store,
   items: readonly Item[],
   rangesOf: (item: Item) => Record<Name, Omit<Range, 'op'>>,
-): Promise<[Item, Record<Name, Entry[]>, Revision][]> {
-  const found: [Item, Record<Name, Entry[]>, Revision][] = [];
+): Promise<[Item, Record<Name, Entry[]>][]> {
+  const found: [Item, Record<Name, Entry[]>][] = [];
   for (let start = 0; start < items.length; start += ITEMS_PER_READ) {
     const asked = items
       .slice(start, start + ITEMS_PER_READ)
@@ -28,7 +47,7 @@ export async function readEach<Item, Name extends string>(
     let index = 0;
     for (const { item, ranges } of asked) {
       const entries = ranges.map(([name]) => [name, resultOf('range', result, index++).entries]);
-      found.push([item, Object.fromEntries(entries), result.revision]);
+      found.push([item, Object.fromEntries(entries)]);
     }
   }
   return found;

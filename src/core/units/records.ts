@@ -14,9 +14,9 @@ export const finishedKeys = spaces.units.within('finished');
 
 // The keys below are on their machine's lease, or for a report with a TTL on a lease of its own.
 
-/** By unit and machine: a `PlacementRecord`. */
+/** By unit and machine: `Whereabouts`. */
 export const placementKeys = spaces.placements.within('unit');
-/** The same records, by machine and unit. */
+/** The same placements, by machine and unit: a `PlacementRecord`. */
 export const assignmentKeys = spaces.placements.within('machine');
 /** By unit and machine: a `StateRecord`. */
 export const stateKeys = spaces.units.within('state');
@@ -52,7 +52,8 @@ export interface StoredUnit extends UnitRecord {
 
 export function decodeUnit({ key, value, modRevision, createRevision }: Entry): StoredUnit {
   const [name = ''] = unitKeys.parts(key);
-  return { name, ...toJson<UnitRecord>(value), revision: modRevision, createRevision };
+  const { options, hash, desiredState } = toJson<UnitRecord>(value);
+  return { name, options, hash, desiredState, revision: modRevision, createRevision };
 }
 
 export function planningView({
@@ -66,6 +67,20 @@ export function planningView({
   return { name, desiredState, ruleText, rules: rulesFrom(name, ruleText), revision, createRevision };
 }
 
+/** A template's instances come in runs with one value, which is read once. */
+let lastUnit: { value: Bytes; desiredState: RunState; ruleText: string } | undefined;
+
+/** The `planningView` of a stored unit. */
+export function decodeUnitView(name: string, { value, modRevision, createRevision }: Entry): UnitView {
+  if (lastUnit?.value !== value) {
+    const { options, desiredState } = toJson<UnitRecord>(value);
+    lastUnit = { value, desiredState, ruleText: ruleTextOf(options) };
+  }
+  const { desiredState, ruleText } = lastUnit;
+  const rules = rulesFrom(name, ruleText);
+  return { name, desiredState, ruleText, rules, revision: modRevision, createRevision };
+}
+
 const MAX_SHARED_RULES = 256;
 const sharedRules = new Map<string, Rules>();
 
@@ -73,17 +88,23 @@ const sharedRules = new Map<string, Rules>();
 function rulesFrom(unit: string, text: string): Rules {
   if (isTemplate(unit)) return parseRuleText(unit, text);
   const expanded = expandSpecifiers(text, unit);
-  const rules = sharedRules.get(expanded) ?? parseRuleText(unit, text);
-  if (sharedRules.size >= MAX_SHARED_RULES) sharedRules.clear();
-  sharedRules.set(expanded, rules);
+  let rules = sharedRules.get(expanded);
+  if (!rules) {
+    rules = parseRuleText(unit, text);
+    if (sharedRules.size >= MAX_SHARED_RULES) sharedRules.clear();
+    sharedRules.set(expanded, rules);
+  }
   return rules;
 }
 
-interface PlacementRecord {
+interface Whereabouts {
   phase: Phase;
   by: PlacedBy;
   /** Left out by the write that makes the placement, whose revision it is. */
   token?: Revision;
+}
+
+interface PlacementRecord extends Whereabouts {
   ruleText?: string;
   cpuMillis?: number;
   memoryBytes?: number;
@@ -91,7 +112,8 @@ interface PlacementRecord {
   born?: Revision;
 }
 
-export type StoredPlacement = Placement & { token: Revision };
+export const encodeWhereabouts = ({ phase, by, token }: Placement) =>
+  fromJson({ phase, by, token } satisfies Whereabouts);
 
 export function encodePlacement(placement: Placement): Bytes {
   const { phase, by, token, ruleText, rules, cpuMillis, memoryBytes, born } = placement;
@@ -106,25 +128,33 @@ export function encodePlacement(placement: Placement): Bytes {
   } satisfies PlacementRecord);
 }
 
-/** Takes an entry of either index. */
-export function decodePlacement({ key, value, modRevision }: Entry): StoredPlacement {
+/** Where a unit is, without the terms on which it is there. Takes an entry of either index. */
+export function decodeWhereabouts({ key, value, modRevision }: Entry) {
   const [unit = '', machineId = ''] = placementKeys.has(key)
     ? placementKeys.parts(key)
     : assignmentKeys.parts(key).reverse();
-  const record = toJson<PlacementRecord>(value);
-  const { phase, by, token = modRevision, ruleText = '', cpuMillis = 0, memoryBytes = 0, born = 0 } = record;
-  return {
-    unit,
-    machineId,
+  const { phase, by, token = modRevision } = toJson<Whereabouts>(value);
+  return { unit, machineId, phase, by, token };
+}
+
+/** Takes the entry of `assignmentKeys` for this unit and machine. */
+export function decodePlacement(
+  unit: string,
+  machineId: string,
+  entry: Entry,
+): Placement & { token: Revision } {
+  const record = toJson<PlacementRecord>(entry.value);
+  const {
     phase,
     by,
-    token,
-    ruleText,
-    rules: rulesFrom(unit, ruleText),
-    cpuMillis,
-    memoryBytes,
-    born,
-  };
+    token = entry.modRevision,
+    ruleText = '',
+    cpuMillis = 0,
+    memoryBytes = 0,
+    born = 0,
+  } = record;
+  const rules = rulesFrom(unit, ruleText);
+  return { unit, machineId, phase, by, token, ruleText, rules, cpuMillis, memoryBytes, born };
 }
 
 /** What a machine says of a unit, in systemd's words. */

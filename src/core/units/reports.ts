@@ -12,9 +12,9 @@ import { readEach } from './reads.js';
 import {
   activityKeys,
   BUSY,
-  decodePlacement,
   decodeState,
   decodeUnit,
+  decodeWhereabouts,
   finishedKey,
   heartbeatKeys,
   IDLE,
@@ -48,8 +48,8 @@ export class Reports {
     private readonly placements: Placements,
   ) {}
 
-  async saveState(name: string, machineId: string, { token, ...given }: StateReport): Promise<UnitState> {
-    const { hash, loadState, activeState, subState, message, warnings, ttlMs } = given;
+  async saveState(name: string, machineId: string, report: StateReport): Promise<UnitState> {
+    const { token, hash, loadState, activeState, subState, message, warnings, ttlMs } = report;
     const state: StateRecord = { hash, loadState, activeState, subState, message, warnings, ttlMs };
     const key = stateKeys.key(name, machineId);
     const stopped = activeState === 'inactive';
@@ -61,10 +61,13 @@ export class Reports {
         const revision = await this.removeState(name, machineId);
         return { name, machineId, ...state, revision };
       }
-      if (token !== undefined && token !== placement?.token && !stopped) {
+      // A placement that is still waiting has its token, but no leave to start.
+      const given =
+        placement && placement.phase !== 'waiting' && (token ?? placement.token) === placement.token;
+      if (token !== undefined && !given && !stopped) {
         throw new Refusal(
           'fenced',
-          `token ${token} no longer places unit ${quote(name)} on machine ${quote(machineId)}`,
+          `token ${token} does not place unit ${quote(name)} on machine ${quote(machineId)}`,
         );
       }
       const value = fromJson(state);
@@ -73,7 +76,7 @@ export class Reports {
       if (!same) {
         ops.push({ op: 'put', key, value, lease });
         ops.push({ op: 'put', key: activityKeys.key(machineId, name), value: stopped ? IDLE : BUSY, lease });
-        if (placement && hasFinished(unit, state)) ops.push(markFinished(unit, machineId));
+        if (given && hasFinished(unit, state)) ops.push(markFinished(unit, machineId));
       }
       const revision = await this.#write(unchanged, ops);
       if (revision === RACED) return RACED;
@@ -92,7 +95,7 @@ export class Reports {
       ],
     });
     const placed = entryOf(result);
-    if (placed && decodePlacement(placed).phase === 'stopping')
+    if (placed && decodeWhereabouts(placed).phase === 'stopping')
       await this.placements.release(name, machineId);
     return result.revision;
   }
@@ -153,7 +156,7 @@ export class Reports {
     return {
       unit: stored && decodeUnit(stored),
       machineLease: machine.lease,
-      placement: placed && decodePlacement(placed),
+      placement: placed && decodeWhereabouts(placed),
       before,
       unchanged: keys.map((key, index) => atRevision(key, entries[index]?.modRevision ?? 0)),
     };

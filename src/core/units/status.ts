@@ -3,7 +3,7 @@ import type { UnitOption } from '../../unitfile/syntax.js';
 import type { RunState } from '../scheduler/model.js';
 import { readEach } from './reads.js';
 import {
-  decodePlacement,
+  decodeWhereabouts,
   finishedKey,
   heartbeatKeys,
   placementKeys,
@@ -57,7 +57,7 @@ export async function withStatus(store: Store, units: readonly StoredUnit[]): Pr
   }));
   return read.map(([stored, { placed, states, heartbeats, finished }]) => {
     const unit = unplaced(stored);
-    const placements = placed.map(decodePlacement);
+    const placements = placed.map(decodeWhereabouts);
     const reported = new Set([...states, ...heartbeats].map(({ key }) => key));
     const reached = placements
       .filter(({ phase }) => phase === 'assigned')

@@ -2,9 +2,9 @@ import type { Entry, KeyChange } from '../../store/contract.js';
 import type { Happening, Topic } from '../events/topic.js';
 import type { Space } from '../keyspace.js';
 import {
-  decodePlacement,
   decodeState,
   decodeUnit,
+  decodeWhereabouts,
   finishedKeys,
   heartbeatKeys,
   placementKeys,
@@ -29,7 +29,7 @@ function describeUnit(change: KeyChange): Told {
 }
 
 function assignedBy(entry: Entry | undefined) {
-  const placement = entry && decodePlacement(entry);
+  const placement = entry && decodeWhereabouts(entry);
   if (placement?.phase !== 'assigned') return undefined;
   return { unit: placement.unit, machineId: placement.machineId, token: placement.token };
 }

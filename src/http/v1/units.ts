@@ -1,5 +1,5 @@
 import Type from 'typebox';
-import type { Written } from '../../core/units/index.js';
+import type { Written } from '../../core/units/write.js';
 import type { Routes } from '../route.js';
 import { listOf, NoContent, output, paging, problems, query } from './schemas.js';
 import { reportRoutes } from './units-reports.js';
@@ -23,10 +23,7 @@ const WrittenUnits = output(
   { description: 'The units, in order.' },
 );
 
-const shown = ({ unit, warnings }: Written) => ({
-  ...unit,
-  warnings: warnings.length > 0 ? warnings : undefined,
-});
+const shown = ({ unit, warnings }: Written) => (warnings.length > 0 ? { ...unit, warnings } : unit);
 
 export const unitRoutes: Routes = (app, services) => {
   const { units, placements } = services;

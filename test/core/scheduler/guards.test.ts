@@ -83,6 +83,46 @@ describe.each(storeKinds)('the scheduler (%s)', (kind) => {
     ]);
   });
 
+  const lostReply = () => Promise.reject(new StoreError('outcome_unknown', 'the reply was lost'));
+  test.each([
+    ['nothing happens', (_, send) => send()],
+    [
+      'a unit in it is placed by hand',
+      (core, send) => core.placements.place('web@200.service', 'm2').then(send),
+    ],
+    [
+      'a later unit is placed by hand',
+      (core, send) => core.placements.place('web@699.service', 'm1').then(send),
+    ],
+    ['a machine is edited', (core, send) => core.machines.edit('m1', { metadata: { a: 'b' } }).then(send)],
+    ['the reply is lost', (_, send) => send().then(lostReply)],
+    ['the request is lost', lostReply],
+  ])('plans ahead of its commits, and keeps count if at the second %s', async (_, interfere) => {
+    const core = await open({});
+    const { store, units, machines } = core;
+    await core.placed();
+    const transact = store.transact.bind(store);
+    let commits = 0;
+    store.transact = (txn) => {
+      const isSecond = txn.when?.some(({ field }) => field === 'intact') && ++commits === 2;
+      return isSecond ? interfere(core, () => transact(txn)) : transact(txn);
+    };
+    const names = Array.from({ length: 700 }, (_, n) => `web@${n}.service`);
+    await units.putAll(names.map((name) => ({ name, options: unitOptions() })));
+    const everyPlacement = async () => {
+      await settled(core);
+      return (await core.placements.list({ limit: 2000 })).items;
+    };
+    const loads = async () => (await machines.list({})).items.map(({ load }) => load.units);
+    const placed = await everyPlacement();
+    expect(placed.map(({ unit }) => unit)).toEqual(['a.service', ...names].sort());
+    expect((await loads()).sort()).toEqual([350, 351]);
+
+    // The scheduler never read these tokens back, and new rules keep them.
+    await units.put({ name: 'web@450.service', options: unitOptions(['Exclusive=true']) });
+    expect(await everyPlacement()).toEqual(placed);
+  });
+
   test('places a unit once when the reply to its commit is lost', async () => {
     const { store, submit, placed } = await open({});
     await placed();

@@ -51,6 +51,13 @@ onBothRegistries(
         ]);
       });
 
+      test('can be edited for ever, however many keys have come and gone', async () => {
+        await join('m1', { metadata: { disk: 'hdd' } });
+        const removed = Object.fromEntries(Array.from({ length: 63 }, (_, n) => [`build-${n}`, null]));
+        await edit('m1', { metadata: { disk: null, ...removed } });
+        expect((await edit('m1', { metadata: { zone: 'a' } })).metadata).toEqual({ zone: 'a' });
+      });
+
       test('take their placements and reports with them when deleted', async () => {
         await Promise.all([join('m1'), submit('a.service')]);
         await place('a.service', 'm1');
@@ -136,6 +143,17 @@ onBothRegistries(
         ]);
       });
 
+      test.each([
+        ['an instance', 'web@old.service'],
+        ['a plain unit', 'old.service'],
+      ])('keep their content when a large batch of new ones also names %s that exists', async (_, name) => {
+        await submit('web@.service');
+        const old = await submit(name, ['Exclusive=true'], { desiredState: 'loaded' });
+        const fresh = Array.from({ length: 30 }, (_, n) => ({ name: `web@${n}.service` }));
+        const { items } = await must('POST', '/v1/units', { units: [...fresh, { name }] });
+        expect([items.length, items.at(-1), await unit(name)]).toEqual([31, old, old]);
+      });
+
       test('cannot be launched as templates, nor given a made-up state', async () => {
         const options = unitOptions();
         expect(
@@ -209,6 +227,48 @@ onBothRegistries(
         expect(await unit('a.service')).toMatchObject({ stoppingOn: 'm1', movingTo: 'm2' });
         await must('DELETE', '/v1/units/a.service/states/m1');
         expect(await placements()).toMatchObject([{ machineId: 'm2', token: moved.token }]);
+      });
+
+      test('that wait give no leave to start, and are finished by a repeat once the old machine is lost', async () => {
+        const [lease] = await Promise.all([join('m1'), join('m2'), submit('a.service')]);
+        const old = (await place('a.service', 'm1')).body;
+        await report('a.service', 'm1');
+        const { token } = (await place('a.service', 'm2', old.token)).body;
+        expect(refusal(await gateway.put('/v1/units/a.service/states/m2', { ...STATE, token }))).toBe(
+          '409 fenced',
+        );
+        expect((await place('a.service', 'm2', token)).body.waiting).toBe(true);
+        await must('DELETE', `/v1/leases/${lease}`);
+        expect((await place('a.service', 'm2', token)).body).toMatchObject({ waiting: false, token });
+        expect(await placements()).toMatchObject([{ machineId: 'm2', token }]);
+      });
+
+      test('made by a rebalance arrive as their units stop, a follower after its leader', async () => {
+        await Promise.all([join('m1'), join('m2')]);
+        const rules = { a: [], b: ['MachineOf=a.service'], c: ['MachineID=m1'], d: ['MachineID=m1'] };
+        for (const [name, lines] of Object.entries(rules)) {
+          await submit(`${name}.service`, lines);
+          await place(`${name}.service`, 'm1');
+          await report(`${name}.service`, 'm1');
+        }
+        expect((await must('POST', '/v1/rebalance', {})).moves).toHaveLength(2);
+        await must('DELETE', '/v1/units/b.service/states/m1');
+        expect(await placements('?machineId=m2')).toEqual([]);
+        await must('DELETE', '/v1/units/a.service/states/m1');
+        expect(await placements('?machineId=m2')).toMatchObject([
+          { unit: 'a.service' },
+          { unit: 'b.service' },
+        ]);
+      });
+
+      test("are not finished by a late word of an earlier placement's run", async () => {
+        await join('m1');
+        const { hash } = await must('PUT', '/v1/units/job.service', { content: `${FILE}Type=oneshot` });
+        const { token } = (await place('job.service', 'm1')).body;
+        await must('DELETE', '/v1/placements/job.service');
+        await place('job.service', 'm1');
+        await report('job.service', 'm1', 'inactive', { subState: 'exited', hash, token });
+        expect((await unit('job.service')).finished).toBe(false);
       });
     });
 

@@ -1,5 +1,5 @@
 import Type, { type Static } from 'typebox';
-import { hasCode, ignoring, invalid, quote, Refusal } from '../../../core/errors.js';
+import { ignoring, invalid, quote, Refusal } from '../../../core/errors.js';
 import { RACED, untilWon } from '../../../core/transactions.js';
 import type { Units } from '../../../core/units/index.js';
 import type { UnitState } from '../../../core/units/records.js';
@@ -98,18 +98,16 @@ async function setUnit(units: Units, name: string, body: Static<typeof UnitBody>
     const isNew = options.length > 0 && hashOptions(options) !== before?.hash;
     if (!isNew && !before) throw conflict(`unit ${quote(name)} does not exist, so it needs options`);
     if (!isNew && !desiredState) throw conflict(`unit ${quote(name)} exists; give desiredState to change it`);
-    try {
-      await units.put({
+    const written = await units
+      .put({
         name,
         options: isNew ? options : undefined,
         desiredState: desiredState ?? 'inactive',
         ifRevision: before?.revision ?? 0,
-      });
-      return isNew ? 201 : 204;
-    } catch (error) {
-      if (hasCode(error, 'revision_mismatch')) return RACED;
-      throw error;
-    }
+      })
+      .catch(ignoring('revision_mismatch'));
+    if (!written) return RACED;
+    return isNew ? 201 : 204;
   });
 }
 
