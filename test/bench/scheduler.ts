@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createParser } from 'eventsource-parser';
+import { serve } from '../support/cli.js';
+import { until } from '../support/processes.js';
 import { cpuMicroseconds, median, percentile, residentBytes, verdict, whole } from './support/measure.js';
 import { inParallel, leasehold, withServers } from './support/servers.js';
 
@@ -8,6 +10,7 @@ const UNITS_PER_MACHINE = 20;
 const BATCH = 1000;
 const TTL_MS = 60_000;
 const SINGLES = 30;
+const PATIENCE_MS = 120_000;
 
 const TEMPLATE = '[Service]\nExecStart=/bin/sleep 600\n[X-Fleet]\nCPU=100m\nMemory=128M\n';
 const RESOURCES = { cpuMillis: 4000, memoryBytes: 8 * 2 ** 30 };
@@ -55,63 +58,132 @@ async function watchPlacements(gateway, prefix) {
     });
 }
 
+/** Puts one unit, and gives the milliseconds until it is placed. Units are placed in order of arrival. */
+async function prober(gateway) {
+  const nextPlacement = await watchPlacements(gateway, 'probe');
+  let probes = 0;
+  return async () => {
+    const [placed, sent] = [nextPlacement(), performance.now()];
+    await must(gateway.put(`/v1/units/probe-${probes++}.service`, { content: TEMPLATE }));
+    await placed;
+    return performance.now() - sent;
+  };
+}
+
+async function joinMachines(gateway, machines) {
+  await must(gateway.put('/v1/units/web@.service', { content: TEMPLATE }));
+  return inParallel(machines, async (n) => {
+    const lease = await gateway.grant(TTL_MS);
+    await must(gateway.put(`/v1/machines/m${n}`, { lease, resources: RESOURCES }));
+    return lease;
+  });
+}
+
+async function submitUnits(gateway, units) {
+  for (let first = 0; first < units; first += BATCH) {
+    const length = Math.min(BATCH, units - first);
+    const names = Array.from({ length }, (_, n) => ({ name: `web@${first + n}.service` }));
+    await must(gateway.post('/v1/units', { units: names }));
+  }
+}
+
 async function placedCount(gateway) {
   const { items } = (await must(gateway.get('/v1/machines?limit=10000'))).body;
   return items.reduce((sum, { load }) => sum + load.units, 0);
 }
 
-/** Times from the first submission until the last unit is placed. */
-async function measure(gateway, machines) {
-  const units = machines * UNITS_PER_MACHINE;
-  const leases = await inParallel(machines, async (n) => {
-    const lease = await gateway.grant(TTL_MS);
-    await must(gateway.put(`/v1/machines/m${n}`, { lease, resources: RESOURCES }));
-    return lease;
-  });
-  await must(gateway.put('/v1/units/web@.service', { content: TEMPLATE }));
-  const nextPlacement = await watchPlacements(gateway, 'probe');
-  async function placeOne(name) {
-    const [placed, sent] = [nextPlacement(), performance.now()];
-    await must(gateway.put(`/v1/units/probe-${name}.service`, { content: TEMPLATE }));
-    await placed;
-    return performance.now() - sent;
-  }
-
-  const stopRenewing = keepAlive(gateway, leases);
-  const cpuBefore = gateway.pids.map(cpuMicroseconds);
-  const started = performance.now();
-  const submit = (batch) => {
-    const length = Math.min(BATCH, units - batch * BATCH);
-    const names = Array.from({ length }, (_, n) => ({ name: `web@${batch * BATCH + n}.service` }));
-    return must(gateway.post('/v1/units', { units: names }));
-  };
-  await inParallel(Math.ceil(units / BATCH), submit, 1);
-  // Units are placed in order of arrival, so this one comes last; the count below confirms it.
-  await placeOne('last');
+/** Times `work`, which places this many units. `pids` are the scheduling gateway's and Redis's. */
+async function timePlacing(what, units, pids, work) {
+  const [before, started] = [pids.map(cpuMicroseconds), performance.now()];
+  await work();
   const seconds = (performance.now() - started) / 1000;
-  const cpu = gateway.pids.map((pid, index) => (cpuMicroseconds(pid) - cpuBefore[index]) / units);
-  const renewals = await stopRenewing();
-  if ((await placedCount(gateway)) !== units + 1)
-    throw new Error('the run is void: some units are not placed');
-  const singles = await inParallel(SINGLES, placeOne, 1);
+  const [gateway, redis] = pids.map((pid, index) => whole((cpuMicroseconds(pid) - before[index]) / units));
+  console.log(`  ${what} in ${seconds.toFixed(2)} s: ${whole(units / seconds)} a second`);
+  console.log(`    CPU a unit: ${gateway} µs in the gateway, ${redis} µs in Redis`);
+  return { seconds, rate: units / seconds };
+}
 
-  const ms = (values) =>
-    `median ${median(values).toFixed(1)} ms, p99 ${percentile(values, 0.99).toFixed(1)} ms`;
+async function checkPlaced(gateway, units) {
+  const placed = await placedCount(gateway);
+  if (placed !== units) throw new Error(`the run is void: ${placed} placements for ${units} units`);
+}
+
+const spread = (values) =>
+  `median ${median(values).toFixed(1)} ms, p99 ${percentile(values, 0.99).toFixed(1)} ms`;
+
+/** One gateway does everything. Times from the first submission until the last unit is placed. */
+async function submitAndPlace(gateway, machines) {
+  const units = machines * UNITS_PER_MACHINE;
   console.log(`\n${whole(units)} units on ${whole(machines)} machines, Redis store`);
-  console.log(`  submitted and placed in ${seconds.toFixed(2)} s: ${whole(units / seconds)} a second`);
-  console.log(`  CPU a unit: ${whole(cpu[0])} µs in the gateway, ${whole(cpu[1])} µs in Redis`);
-  console.log(`  renewals meanwhile: ${ms(renewals)}`);
-  console.log(`  one more unit: ${ms(singles)}`);
+  const stopRenewing = keepAlive(gateway, await joinMachines(gateway, machines));
+  const placeOne = await prober(gateway);
+  const timing = await timePlacing('submitted and placed', units, gateway.pids, async () => {
+    await submitUnits(gateway, units);
+    await placeOne();
+  });
+  console.log(`  renewals meanwhile: ${spread(await stopRenewing())}`);
+  await checkPlaced(gateway, units + 1);
+  const singles = await inParallel(SINGLES, placeOne, 1);
+  console.log(`  one more unit: ${spread(singles)}`);
   console.log(`  gateway memory: ${whole(residentBytes(gateway.pid) / 2 ** 20)} MiB`);
-  return { seconds, rate: units / seconds, singleMs: median(singles) };
+  return { ...timing, singleMs: median(singles) };
+}
+
+/** `front` schedules nothing. A scheduler joins once every unit is in; then it is frozen, and its heir killed. */
+async function placeAndHandOver(front, machines) {
+  const units = machines * UNITS_PER_MACHINE;
+  console.log(`\n${whole(units)} units on ${whole(machines)} machines, submitted beforehand`);
+  const stopRenewing = keepAlive(front, await joinMachines(front, machines));
+  await submitUnits(front, units);
+  const placeOne = await prober(front);
+  const schedulers = [];
+  const addScheduler = async () => {
+    schedulers.push(await serve(['--store', front.redis.url]));
+    return schedulers.at(-1);
+  };
+  try {
+    const first = await addScheduler();
+    const pids = [first.pid, front.redis.process.pid];
+    const { rate } = await timePlacing('read and placed', units, pids, async () => {
+      await first.printed(/now schedules units/, PATIENCE_MS);
+      await placeOne();
+    });
+    await checkPlaced(front, units + 1);
+
+    const handOverMs = {};
+    for (const [fate, signal] of [
+      ['frozen', 'SIGSTOP'],
+      ['killed', 'SIGKILL'],
+    ]) {
+      const leader = schedulers.at(-1);
+      const heir = await addScheduler();
+      await until(async () => (await heir.get('/readyz')).status === 200, 'the heir');
+      leader.signal(signal);
+      handOverMs[fate] = await placeOne();
+      console.log(`  next unit placed ${whole(handOverMs[fate])} ms after the scheduler was ${fate}`);
+    }
+    await checkPlaced(front, units + 3);
+    return { rate, handOverMs };
+  } finally {
+    await stopRenewing();
+    await Promise.all(schedulers.map((scheduler) => scheduler.stop('SIGKILL')));
+  }
 }
 
 export async function run() {
-  const on = (machines) =>
-    withServers({ gateway: () => leasehold('redis') }, ({ gateway }) => measure(gateway, machines));
-  const small = await on(MACHINES / 10);
-  const full = await on(MACHINES);
-  verdict('units placed a second', full.rate, { atLeast: 3750 });
+  const on = (measure, machines, args = []) =>
+    withServers({ gateway: () => leasehold('redis', args) }, ({ gateway }) => measure(gateway, machines));
+  const small = await on(submitAndPlace, MACHINES / 10);
+  const full = await on(submitAndPlace, MACHINES);
+  const smallAlone = await on(placeAndHandOver, MACHINES / 10, ['--scheduler', 'off']);
+  const alone = await on(placeAndHandOver, MACHINES, ['--scheduler', 'off']);
+  console.log();
+  verdict('units a second, submitting included', full.rate, { atLeast: 3750 });
+  verdict('units a second, placing alone', alone.rate, { atLeast: 3750 });
   verdict('time for ten times the cluster', full.seconds / small.seconds, { atMost: 15 });
   verdict('ms to place one more unit', full.singleMs, { atMost: 50 });
+  for (const [size, { handOverMs }] of Object.entries({ small: smallAlone, full: alone })) {
+    for (const [fate, ms] of Object.entries(handOverMs))
+      verdict(`ms to hand over the ${size} cluster, scheduler ${fate}`, ms, { atMost: 5000 });
+  }
 }
