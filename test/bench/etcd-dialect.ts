@@ -12,6 +12,11 @@ const TWINS = {
     { path: `/v1/leases/${id}/keepalive` },
     { path: '/v3/lease/keepalive', body: { ID: id } },
   ],
+  // Reading a body is most of the difference above, and this native call has one too.
+  'keepalive, against a native batch of one': (id) => [
+    { path: '/v1/keepalive', body: { ids: [id] } },
+    { path: '/v3/lease/keepalive', body: { ID: id } },
+  ],
   put: (id) => [
     { method: 'PUT', path: `/v1/keys/${id}`, body: { value: VALUE, lease: id } },
     { path: '/v3/kv/put', body: { key: base64(id), value: base64(VALUE), lease: id } },
@@ -26,7 +31,7 @@ const TWINS = {
   ],
 };
 
-/** With eight comparisons, half the usual rounds of half the usual length make about a minute. */
+/** With ten comparisons, half the usual rounds of half the usual length make about a minute. */
 const halved = (amount: number) => Math.ceil(amount / 2);
 
 export async function run() {

@@ -5,7 +5,7 @@ import { toBase64 } from '../../../store/bytes.js';
 import type { Calls } from './call.js';
 import { EtcdError } from './errors.js';
 import { Message } from './message.js';
-import { header, int64, list } from './replies.js';
+import { header, headerJson, int64, list } from './replies.js';
 
 const MIN_TTL_SECONDS = 2;
 /** etcd's list has no pages. */
@@ -32,7 +32,7 @@ export const leaseCalls: Calls = ({ leases }) => [
     async handler(request, reply) {
       const ids = Message.all(request).map((message) => message.int64('ID'));
       const { ttlsMs, revision } = await leases.renew(ids);
-      const start = `{"result":{"header":${JSON.stringify(header(revision))}`;
+      const start = `{"result":{"header":${headerJson(revision)}`;
       // The hottest call of all; and digits need no escaping.
       const field = (name: string, digits?: string) => (digits ? `,"${name}":"${digits}"` : '');
       const lines = ids.map(

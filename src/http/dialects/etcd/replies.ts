@@ -6,15 +6,20 @@ import type { Entry, Revision } from '../../../store/contract.js';
 // etcd leaves out whatever is zero, false or empty, and its clients test for presence. JSON drops `undefined`.
 
 /** Gateways are interchangeable, so together they pose as a cluster of one member. */
+const CLUSTER_ID = '1';
 export const MEMBER_ID = '1';
 export const RAFT_TERM = '1';
 
 export const header = (revision?: Revision) => ({
-  cluster_id: '1',
+  cluster_id: CLUSTER_ID,
   member_id: MEMBER_ID,
   revision: int64(revision),
   raft_term: RAFT_TERM,
 });
+
+/** `header` as JSON, for the lines of keepalives and watches, where serialising it each time would show. */
+export const headerJson = (revision: Revision) =>
+  `{"cluster_id":"${CLUSTER_ID}","member_id":"${MEMBER_ID}","revision":"${revision}","raft_term":"${RAFT_TERM}"}`;
 
 export const int64 = (value: number | string | undefined) =>
   value && value !== '0' ? `${value}` : undefined;

@@ -9,7 +9,7 @@ import { toRefusal } from '../../errors.js';
 import type { Stream } from '../../streams.js';
 import type { Calls } from './call.js';
 import { Message } from './message.js';
-import { header, int64 } from './replies.js';
+import { header, headerJson, int64 } from './replies.js';
 import { eventAlone, eventWithPrevious } from './watch-events.js';
 
 /** Each watch reads the log for itself, and may buffer a whole revision before a slow reader pauses it. */
@@ -137,9 +137,7 @@ class Session {
     if (revision === undefined || revision < start) return undefined;
     const events = wanted.map(withPrevious ? eventWithPrevious : eventAlone);
     const watchId = id === '0' ? '' : `"watch_id":"${id}",`;
-    this.stream.write(
-      `{"result":{"header":${JSON.stringify(header(revision))},${watchId}"events":[${events}]}}\n`,
-    );
+    this.stream.write(`{"result":{"header":${headerJson(revision)},${watchId}"events":[${events}]}}\n`);
     return this.stream.drained;
   }
 
