@@ -25,19 +25,11 @@ const WINDOW_BYTES = 1024 * 1024;
 
 /** Writes a snapshot into an empty store, in a new epoch that begins beyond the snapshot's revision. */
 export async function restoreSnapshot(context: Context, snapshot: CheckedSnapshot): Promise<Header> {
-  const { store, stopping } = context;
+  const { store } = context;
   if ((await writtenSoFar(store, snapshot)) === undefined) await claim(store, snapshot);
   try {
     await store.beginEpoch(snapshot.revision);
-    for (
-      let from = await writtenSoFar(store, snapshot);
-      from !== undefined;
-      from = await writtenSoFar(store, snapshot)
-    ) {
-      stopping.throwIfAborted();
-      await Promise.all(nextSteps(snapshot, from).map((txn) => store.transact(txn)));
-      await nextTurn();
-    }
+    await writeRest(context, snapshot);
     return await readHeader(store);
   } catch (error) {
     if (!(error instanceof StoreError || error instanceof Refusal)) throw error;
@@ -46,6 +38,20 @@ export async function restoreSnapshot(context: Context, snapshot: CheckedSnapsho
       `the restore stopped part way (${error.message}); run it again to finish it`,
     );
   }
+}
+
+async function writeRest({ store, stopping }: Context, snapshot: CheckedSnapshot): Promise<void> {
+  for (;;) {
+    const from = await writtenSoFar(store, snapshot);
+    if (from === undefined) break;
+    stopping.throwIfAborted();
+    await Promise.all(nextSteps(snapshot, from).map((txn) => store.transact(txn)));
+    await nextTurn();
+  }
+  // The mark of progress also goes when Redis loses its data, and that must not pass for the end.
+  const last = snapshot.keys.at(-1);
+  if (last && !(await readEntry(store, last.key)))
+    throw new Refusal('history_lost', 'the store lost what was written');
 }
 
 async function writtenSoFar(store: Store, { sha256 }: CheckedSnapshot): Promise<number | undefined> {

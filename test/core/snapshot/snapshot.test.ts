@@ -144,6 +144,16 @@ describe.each(storeKinds)('snapshots (%s)', (kind) => {
     expect(keysOf(await inCreationOrder(store))).toEqual(keysOf(many.keys));
   });
 
+  test('are not called restored if the store loses its data part way', async () => {
+    const store = await emptyStore(kind);
+    const emptied = intercepted(store, async ({ ops }) => {
+      if (ops[0]?.key === many.keys[1000].key)
+        await store.transact({ ops: [{ op: 'delete', ...EVERYTHING }] });
+    });
+    const keys = many.keys.slice(0, 1001);
+    await expect(restore(emptied, { ...many, keys })).rejects.toThrow('stopped part way (the store lost');
+  });
+
   test('of nothing restore to nothing', async () => {
     const store = await emptyStore(kind);
     await restore(store, await read(toFile(await takeSnapshot(store))));
