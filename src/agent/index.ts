@@ -6,7 +6,8 @@ import { Scope } from '../client/signals.js';
 import { backoffMs, pause } from '../client/time.js';
 import { Guard } from './guard/index.js';
 import { MachineLease } from './machine-lease.js';
-import { type Assignment, Units } from './units/index.js';
+import type { Assignment, AssignmentSet } from './units/assignment.js';
+import { Units } from './units/index.js';
 
 /** A little more than the time between a gateway's heartbeats. */
 const STREAM_SILENCE_MS = 20_000;
@@ -111,7 +112,7 @@ export class Agent {
       if (event === 'assigned') this.#units.assign(data as Assignment);
       if (event === 'unassigned') this.#units.unassign((data as { unit: string }).unit);
       if (event !== 'assignments') continue;
-      const set = data as { lease: string; assignments: Assignment[]; stopping: string[] };
+      const set = data as AssignmentSet;
       const lease = this.#lease;
       // While we were away, another agent took our id. These are its units.
       if (set.lease !== lease?.id) return;

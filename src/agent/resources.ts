@@ -12,8 +12,10 @@ export function cpuMillis(): number {
   );
 }
 
+/** In whole mebibytes, which read better wherever it is shown. */
 export function memoryBytes(): number {
-  return Math.min(totalmem(), process.constrainedMemory() || Number.POSITIVE_INFINITY);
+  const bytes = Math.min(totalmem(), process.constrainedMemory() || Number.POSITIVE_INFINITY);
+  return bytes - (bytes % 2 ** 20);
 }
 
 /** The first IPv4 address that other machines might reach. */

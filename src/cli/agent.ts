@@ -2,7 +2,7 @@ import { hostname } from 'node:os';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { parseCpu, parseMemory } from '../unitfile/quantity.js';
 import { connect, withConnection } from './connection.js';
-import { ttlOption } from './lock.js';
+import { ttlOption } from './duration.js';
 
 const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'];
 

@@ -1,4 +1,4 @@
-import { InvalidArgumentError } from 'commander';
+import { InvalidArgumentError, Option } from 'commander';
 
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const PART = /(\d+(?:\.\d+)?)(ms|[smhd])/g;
@@ -12,4 +12,13 @@ export function parseDuration(text: string): number {
     ([, amount, unit = '']) => Number(amount) * (UNIT_MS[unit] ?? 0),
   );
   return Math.round(parts.reduce((sum, ms) => sum + ms));
+}
+
+/** The TTL of the lease under an agent or a lock. */
+export function ttlOption(description: string): Option {
+  return new Option('--ttl <duration>', description).default(10_000, '10s').argParser((text) => {
+    const ms = parseDuration(text);
+    if (ms < 250) throw new InvalidArgumentError('It must be at least 250ms.');
+    return ms;
+  });
 }

@@ -1,10 +1,11 @@
 import { writeSync } from 'node:fs';
 import { hostname } from 'node:os';
-import { type Command, InvalidArgumentError, Option } from 'commander';
+import type { Command } from 'commander';
 import { EXIT } from '../agent/lock/exit-codes.js';
 import { connectionOf, withConnection } from './connection.js';
-import { parseDuration } from './duration.js';
+import { parseDuration, ttlOption } from './duration.js';
 import { safeLine } from './text.js';
+import { integerFrom } from './values.js';
 
 const HELP = `
 The command gets LEASEHOLD_FENCING_TOKEN, and this process's streams and signals. Its whole
@@ -39,7 +40,7 @@ export function addLock(program: Command): void {
     .argument('<command...>', 'the program and its arguments; no shell is involved')
     .addOption(ttlOption('how long the lock outlives a holder that dies'))
     .option('--wait <duration>', 'how long to wait for the lock (default: for ever)', parseDuration)
-    .option('--limit <count>', 'how many may hold it at once (default: 1)', parseCount)
+    .option('--limit <count>', 'how many may hold it at once (default: 1)', integerFrom(1))
     .option('--keep <duration>', 'leave the lock held for this long after the command ends', parseDuration)
     .option('--holder <name>', 'shown to others as the holder (default: the host name)')
     .addHelpText('after', HELP)
@@ -63,17 +64,4 @@ export function addLock(program: Command): void {
         process.exit(code);
       }
     });
-}
-
-export function ttlOption(description: string): Option {
-  return new Option('--ttl <duration>', description).default(10_000, '10s').argParser((text) => {
-    const ms = parseDuration(text);
-    if (ms < 250) throw new InvalidArgumentError('It must be at least 250ms.');
-    return ms;
-  });
-}
-
-function parseCount(text: string): number {
-  if (!/^[1-9]\d*$/.test(text)) throw new InvalidArgumentError('It must be a whole number, 1 or more.');
-  return Number(text);
 }

@@ -1,6 +1,6 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import type { Term } from '../../client/term.js';
-import { groupEnded, signalGroup } from './process-groups.js';
+import { deferred } from './deferred.js';
 import {
   Alarm,
   type Deadline,
@@ -8,31 +8,16 @@ import {
   monotonicNow,
   NEVER_GRANTED,
   type Order,
-  type Outcome,
   type Report,
   type StdioMode,
-  type StreamName,
 } from './protocol.js';
+import { type OutputListener, type Task, Tracked } from './task.js';
 
 export type { Job, Outcome, StreamName } from './protocol.js';
+export type { Task } from './task.js';
 
 /** SIGKILL comes when a lease's holder must give up, and the polite signal this share of the TTL earlier. */
 const POLITE_PERIOD = 0.2;
-
-/** A job that was handed to the guard. */
-export interface Task {
-  /** The process id, which is also the group's; nothing if the job never started. */
-  readonly started: Promise<number | undefined>;
-  /** The job's own process has ended. */
-  readonly exited: Promise<Outcome>;
-  /** So has the rest of its group, and all its output has been passed on. */
-  readonly gone: Promise<Outcome>;
-  signal(signal: NodeJS.Signals): void;
-  /** The polite signal now, and SIGKILL after the job's timeout. */
-  stop(): void;
-}
-
-type OutputListener = (stream: StreamName, text: string) => void;
 
 /**
  * Runs jobs as process groups under one small process, which stops the exclusive ones before a lease can end,
@@ -166,53 +151,4 @@ export class Guard {
     for (const task of this.#tasks.values()) void task.abandon();
     this.#tasks.clear();
   }
-}
-
-/** What the parent knows of one job. */
-class Tracked {
-  readonly started = deferred<number | undefined>();
-  readonly exited = deferred<Outcome>();
-  readonly gone = deferred<Outcome>();
-  #pid: number | undefined;
-  #cutShort: Outcome['cutShort'];
-
-  constructor(
-    readonly exclusive: boolean,
-    readonly onOutput?: OutputListener,
-  ) {}
-
-  begin(pid: number): void {
-    this.#pid = pid;
-    this.started.resolve(pid);
-  }
-
-  exit(outcome: Outcome): void {
-    this.started.resolve(undefined);
-    const killedFromHere = outcome.signal === 'SIGKILL' ? this.#cutShort : undefined;
-    this.exited.resolve({ ...outcome, cutShort: outcome.cutShort ?? killedFromHere });
-  }
-
-  end(): void {
-    void this.exited.promise.then(this.gone.resolve);
-  }
-
-  kill(why: Outcome['cutShort']): void {
-    this.#cutShort ??= why;
-    if (this.#pid !== undefined) signalGroup(this.#pid, 'SIGKILL');
-  }
-
-  async abandon(): Promise<void> {
-    this.kill('guard died');
-    if (this.#pid !== undefined) await groupEnded(this.#pid);
-    this.exit({ signal: 'SIGKILL' });
-    this.end();
-  }
-}
-
-function deferred<T>() {
-  let resolve: (value: T) => void = () => {};
-  const promise = new Promise<T>((settle) => {
-    resolve = settle;
-  });
-  return { promise, resolve };
 }

@@ -3,8 +3,8 @@ import { onAbort, Scope } from '../../client/signals.js';
 import { now, pause } from '../../client/time.js';
 import { parseRules } from '../../unitfile/rules.js';
 import { type Host, parseService, type RestartPolicy, type Service } from '../../unitfile/service.js';
-import type { UnitOption } from '../../unitfile/syntax.js';
 import type { Guard } from '../guard/index.js';
+import type { Assignment } from './assignment.js';
 import { UnitOutput } from './output.js';
 import type { Reporter } from './reporter.js';
 import { type Result, Run } from './run.js';
@@ -23,16 +23,6 @@ const RESTARTS_AFTER: Record<RestartPolicy, Result['kind'][]> = {
   'on-abnormal': ['signal', 'timeout', 'resources'],
   'on-abort': ['signal'],
 };
-
-export interface Assignment {
-  unit: string;
-  options: UnitOption[];
-  hash: string;
-  desiredState: 'loaded' | 'launched';
-  token: number;
-  finished: boolean;
-  revision: number;
-}
 
 export interface Surroundings {
   guard: Guard;

@@ -2,10 +2,10 @@ import type { Logger } from 'pino';
 import type { Api } from '../../client/index.js';
 import type { Host } from '../../unitfile/service.js';
 import type { Guard } from '../guard/index.js';
-import { type Assignment, Duty, type Ending, type Surroundings } from './duty.js';
-import { Reporter, Turns } from './reporter.js';
-
-export type { Assignment } from './duty.js';
+import type { Assignment } from './assignment.js';
+import { Duty, type Ending, type Surroundings } from './duty.js';
+import { Reporter } from './reporter.js';
+import { Turns } from './turns.js';
 
 /** Brings the units of this machine into line with its assignments. Units never wait for each other. */
 export class Units {
@@ -19,7 +19,7 @@ export class Units {
     private readonly log: Logger,
   ) {}
 
-  /** Takes the whole set. `stopping` are units that the gateway still waits to hear have stopped. */
+  /** Takes the whole set. */
   reconcile(assignments: Assignment[], stopping: string[]): void {
     const wanted = new Set(assignments.map(({ unit }) => unit));
     for (const unit of new Set([...this.#slots.keys(), ...stopping]))

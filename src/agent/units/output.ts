@@ -3,9 +3,9 @@ import type { Logger } from 'pino';
 import type { StreamName } from '../guard/index.js';
 
 /** A longer line is logged in pieces. */
-export const MAX_LINE_LENGTH = 4096;
+const MAX_LINE_LENGTH = 4096;
 /** What one unit may add to the log each second. The rest is counted and dropped. */
-export const MAX_LINES_PER_SECOND = 1000;
+const MAX_LINES_PER_SECOND = 1000;
 const TAIL_LINES = 10;
 const TAIL_LINE_LENGTH = 500;
 

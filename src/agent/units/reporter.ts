@@ -2,9 +2,8 @@ import type { Logger } from 'pino';
 import { hasCode, isPassing } from '../../client/errors.js';
 import type { Api } from '../../client/index.js';
 import { backoffMs, pause } from '../../client/time.js';
+import type { Turns } from './turns.js';
 
-/** How many units may be talking to the gateway at once. */
-const MAX_CALLS = 16;
 /** A call that got no answer may land late, on top of a newer one. So the newest is sent again after this long. */
 const LATE_CALL_MS = 2000;
 /** The gateway's limits on a state. */
@@ -12,7 +11,7 @@ const MAX_MESSAGE_LENGTH = 8192;
 const MAX_WARNINGS = 64;
 const MAX_WARNING_LENGTH = 512;
 
-export interface UnitState {
+interface UnitState {
   hash: string;
   token: number;
   loadState: string;
@@ -27,24 +26,6 @@ interface Report {
   state?: UnitState;
   launched: boolean;
   settle(accepted: boolean): void;
-}
-
-/** Shares a bounded number of turns among the reporters of one machine. */
-export class Turns {
-  readonly #waiting: (() => void)[] = [];
-  #taken = 0;
-
-  async take(work: () => Promise<void>): Promise<void> {
-    if (this.#taken < MAX_CALLS) this.#taken++;
-    else await new Promise<void>((resolve) => this.#waiting.push(resolve));
-    try {
-      await work();
-    } finally {
-      const next = this.#waiting.shift();
-      if (next) next();
-      else this.#taken--;
-    }
-  }
 }
 
 /** Tells the gateway of one unit, one call at a time. Only the latest report counts, so none pile up in an outage. */
