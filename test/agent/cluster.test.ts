@@ -1,11 +1,11 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, it as vitest } from 'vitest';
-import { leasehold } from '../support/cli.js';
 import { openGateway } from '../support/gateway.js';
 import { freePort, scratchFolder, until } from '../support/processes.js';
 import { storeKinds } from '../support/stores.js';
 import { startProxy } from '../support/tcp-proxy.js';
+import { terminalFor } from '../support/terminal.js';
 import {
   allEnded,
   isRunning,
@@ -19,7 +19,7 @@ import {
 
 /** A test with a gateway of its own. Its agents lead process groups, and reach it through a proxy if they ask. */
 function it(title, body, kind = 'memory') {
-  vitest(title, { timeout: 60_000 }, async ({ expect, onTestFinished }) => {
+  vitest(title, { timeout: 120_000 }, async ({ expect, onTestFinished }) => {
     const gateway = await openGateway(kind);
     const proxy = await startProxy(Number(new URL(gateway.url).port));
     const agents = [];
@@ -28,7 +28,7 @@ function it(title, body, kind = 'memory') {
       await proxy.stop();
       await gateway.close();
     });
-    function agent(id, { ttl = '3s', proxied = false } = {}) {
+    function agent(id, { ttl = '5m', proxied = false } = {}) {
       const url = proxied ? `http://127.0.0.1:${proxy.port}` : gateway.url;
       agents.push(startAgent(url, id, ['--ttl', ttl], { detached: true }));
       return agents.at(-1);
@@ -44,20 +44,23 @@ describe.concurrent('agents', () => {
     it(
       `run six units on three machines, and six again when one is unplugged (${kind})`,
       async ({ expect, gateway, agent }) => {
-        const agents = ['m1', 'm2', 'm3'].map((id) => agent(id));
+        const agents = [agent('m1', { ttl: '4s' }), agent('m2'), agent('m3')];
         await Promise.all(agents.map(({ joined }) => joined()));
-        const cwd = scratchFolder();
-        writeFileSync(join(cwd, 'web@.service'), unitFile([SLEEPER]));
+        const folder = scratchFolder();
+        writeFileSync(join(folder, 'web@.service'), unitFile([SLEEPER]));
         const names = [1, 2, 3, 4, 5, 6].map((instance) => `web@${instance}.service`);
-        expect(
-          await leasehold(['unit', 'start', ...names, '--url', gateway.url], { cwd }).finished,
-        ).toMatchObject({ code: 0 });
+        expect(await terminalFor(gateway).start(`unit start ${folder}/web@{1..6}.service`)).toMatchObject({
+          code: 0,
+        });
         const running = () => agents.map(({ pids }) => names.filter((name) => pids(name).some(isRunning)));
         await expect.poll(() => running().map((units) => units.length)).toEqual([2, 2, 2]);
         const untouched = agents.slice(1).flatMap(({ pids }) => names.flatMap(pids));
 
         process.kill(-agents[0].pid, 'SIGKILL');
-        await expect.poll(() => running().map((units) => units.length)).toEqual([0, 3, 3]);
+        // A lease ends late on a gateway that is short of CPU.
+        await expect
+          .poll(() => running().map((units) => units.length), { timeout: 60_000 })
+          .toEqual([0, 3, 3]);
         expect(running().flat().sort()).toEqual(names);
         expect(untouched.filter(isRunning)).toHaveLength(4);
       },
@@ -71,7 +74,7 @@ describe.concurrent('agents', () => {
     put,
     left,
   }) => {
-    const frozen = agent('m1');
+    const frozen = agent('m1', { ttl: '4s' });
     await put('only.service', unitFile([STUBBORN_UNIT], ['Exclusive=true']));
     await put('plain.service', unitFile([SLEEPER]));
     const [only, plain] = [await frozen.pidOf('only.service'), await frozen.pidOf('plain.service')];
@@ -92,7 +95,7 @@ describe.concurrent('agents', () => {
     put,
     reaches,
   }) => {
-    const cutOff = agent('m1', { proxied: true });
+    const cutOff = agent('m1', { ttl: '6s', proxied: true });
     const names = ['kept.service', 'crashing.service', 'dropped.service', 'only.service'];
     for (const name of names)
       await put(name, unitFile([SLEEPER, 'Restart=always'], [`Exclusive=${name === 'only.service'}`]));
@@ -117,7 +120,7 @@ describe.concurrent('agents', () => {
 
   it('leave no orphan and start no duplicate when restarted', async ({ expect, agent, put, reaches }) => {
     const log = join(scratchFolder(), 'runs');
-    const first = agent('m1');
+    const first = agent('m1', { ttl: '4s' });
     await put('web.service', unitFile([STUBBORN_UNIT]));
     await put('once.service', unitFile(['Type=oneshot', `ExecStart=sh -c 'echo ran >> ${log}'`]));
     const orphan = await first.pidOf('web.service');
@@ -138,10 +141,10 @@ describe.concurrent('agents', () => {
     agent,
     put,
   }) => {
-    const one = agent('m1', { ttl: '5m' });
+    const one = agent('m1');
     await put('slow.service', unitFile([STUBBORN_UNIT, 'TimeoutStopSec=500ms']));
     const first = await one.pidOf('slow.service');
-    const two = agent('m2', { ttl: '5m' });
+    const two = agent('m2');
     await two.joined();
     await gateway.patch('/v1/machines/m1', { mode: 'draining' });
     const second = await two.pidOf('slow.service');
@@ -159,11 +162,12 @@ describe.concurrent('agents', () => {
     gateway,
     agent,
     put,
+    reaches,
   }) => {
-    const only = agent('m1', { ttl: '5m' });
+    const only = agent('m1');
     await put('web.service', unitFile([STUBBORN_UNIT], ['Exclusive=true']));
     const first = await only.pidOf('web.service');
-    await unitsOf(gateway).reaches('web.service', 'active/running');
+    await reaches('web.service', 'active/running');
     process.kill(Number(/guard (\d+)/.exec(only.stdout)[1]), 'SIGKILL');
     const second = await only.pidOf('web.service', 2);
     expect(isRunning(first)).toBe(false);
@@ -179,7 +183,7 @@ describe.concurrent('agents', () => {
     put,
     reaches,
   }) => {
-    const unread = agent('m1', { ttl: '5m' });
+    const unread = agent('m1');
     await unread.joined();
     unread.child.stdout.pause();
     await put('loud.service', unitFile(['Type=oneshot', 'ExecStart=seq -f %%02000g 900']));

@@ -25,38 +25,42 @@ async function survivorsAtHandOver(gateway, name, pids) {
   return status === 200 ? pids.filter(isRunning) : `status ${status}`;
 }
 
-onBothStores('leasehold lock', (gateway) => {
-  it.concurrent('passes on streams, the token and the exit code, and releases', async ({ expect }) => {
-    const run = lock(gateway.url, 'plain', 'echo token $LEASEHOLD_FENCING_TOKEN; cat; echo oops >&2; exit 3');
-    const [, token] = await run.printed(/token (\d+)/);
-    expect(await holdersOf(gateway, 'plain')).toMatchObject([{ token: Number(token) }]);
-    run.child.stdin.end('piped\n');
-    expect(await run.finished).toEqual({ code: 3, stdout: `token ${token}\npiped\n`, stderr: 'oops\n' });
-    expect(await holdersOf(gateway, 'plain')).toEqual([]);
-  });
-
-  it.concurrent('stops the group before a hand-over when its own group is frozen', async ({ expect }) => {
-    const run = lock(gateway.url, 'frozen --ttl 3s', STUBBORN, { detached: true });
-    const { group } = await pidsPrintedBy(run);
-    process.kill(-run.pid, 'SIGSTOP');
-    expect(await survivorsAtHandOver(gateway, 'frozen', group)).toEqual([]);
-    process.kill(-run.pid, 'SIGCONT');
-    const { code, stderr } = await run.finished;
-    expect(code).toBe(76);
-    expect(stderr).toMatch(ONE_LINE);
-    expect(stderr).toContain('lock "frozen" was lost');
-  });
-});
-
-describe.concurrent('leasehold lock', () => {
+describe.concurrent('leasehold lock', { timeout: 60_000 }, () => {
   let gateway: Awaited<ReturnType<typeof openGateway>>;
   beforeAll(async () => {
     gateway = await openGateway('memory');
   });
   afterAll(() => gateway.close());
 
+  onBothStores('on each store', (gateway) => {
+    it('passes on streams, the token and the exit code, and releases', async ({ expect }) => {
+      const run = lock(
+        gateway.url,
+        'plain',
+        'echo token $LEASEHOLD_FENCING_TOKEN; cat; echo oops >&2; exit 3',
+      );
+      const [, token] = await run.printed(/token (\d+)/);
+      expect(await holdersOf(gateway, 'plain')).toMatchObject([{ token: Number(token) }]);
+      run.child.stdin.end('piped\n');
+      expect(await run.finished).toEqual({ code: 3, stdout: `token ${token}\npiped\n`, stderr: 'oops\n' });
+      expect(await holdersOf(gateway, 'plain')).toEqual([]);
+    });
+
+    it('stops the group before a hand-over when its own group is frozen', async ({ expect }) => {
+      const run = lock(gateway.url, 'frozen --ttl 4s', STUBBORN, { detached: true });
+      const { group } = await pidsPrintedBy(run);
+      process.kill(-run.pid, 'SIGSTOP');
+      expect(await survivorsAtHandOver(gateway, 'frozen', group)).toEqual([]);
+      process.kill(-run.pid, 'SIGCONT');
+      const { code, stderr } = await run.finished;
+      expect(code).toBe(76);
+      expect(stderr).toMatch(ONE_LINE);
+      expect(stderr).toContain('lock "frozen" was lost');
+    });
+  });
+
   it('stops the group before a hand-over when its own group is killed', async ({ expect }) => {
-    const run = lock(gateway.url, 'killed --ttl 3s', STUBBORN, { detached: true });
+    const run = lock(gateway.url, 'killed --ttl 4s', STUBBORN, { detached: true });
     const { group, guard } = await pidsPrintedBy(run);
     process.kill(-run.pid, 'SIGKILL');
     expect(await survivorsAtHandOver(gateway, 'killed', group)).toEqual([]);
@@ -64,7 +68,7 @@ describe.concurrent('leasehold lock', () => {
   });
 
   it('stops the group when it and its guard die together', async ({ expect }) => {
-    const run = lock(gateway.url, 'both --ttl 3s', `trap 'echo relayed' WINCH; ${STUBBORN}; wait`);
+    const run = lock(gateway.url, 'both --ttl 4s', `trap 'echo relayed' WINCH; ${STUBBORN}; wait`);
     const { group, guard } = await pidsPrintedBy(run);
     // A relayed signal shows that the guard has finished starting the command.
     run.signal('SIGWINCH');
@@ -78,7 +82,7 @@ describe.concurrent('leasehold lock', () => {
   it('stops the group itself when its guard is frozen', async ({ expect }) => {
     const proxy = await startProxy(Number(new URL(gateway.url).port));
     const script = `trap 'echo relayed' WINCH; ${STUBBORN}; wait`;
-    const run = lock(`http://127.0.0.1:${proxy.port}`, 'numb --ttl 3s', script);
+    const run = lock(`http://127.0.0.1:${proxy.port}`, 'numb --ttl 4s', script);
     const { group, guard } = await pidsPrintedBy(run);
     run.signal('SIGWINCH');
     await run.printed(/relayed/);
@@ -92,8 +96,8 @@ describe.concurrent('leasehold lock', () => {
 
   it('signals politely first when it is cut off, and outlasts its TTL until then', async ({ expect }) => {
     const proxy = await startProxy(Number(new URL(gateway.url).port));
-    const script = `trap 'echo polite' TERM; sleep 3.2; echo pids $$ $$ $PPID; while :; do sleep 60 & wait; done`;
-    const run = lock(`http://127.0.0.1:${proxy.port}`, 'cut --ttl 3s', script);
+    const script = `trap 'echo polite' TERM; sleep 4.2; echo pids $$ $$ $PPID; while :; do sleep 60 & wait; done`;
+    const run = lock(`http://127.0.0.1:${proxy.port}`, 'cut --ttl 4s', script);
     const { group } = await pidsPrintedBy(run);
     proxy.stall();
     expect(await survivorsAtHandOver(gateway, 'cut', group)).toEqual([]);
@@ -102,7 +106,7 @@ describe.concurrent('leasehold lock', () => {
   });
 
   it('kills the command when its lease is revoked', async ({ expect }) => {
-    const run = lock(gateway.url, 'revoked --ttl 3s', STUBBORN);
+    const run = lock(gateway.url, 'revoked --ttl 4s', STUBBORN);
     const { group } = await pidsPrintedBy(run);
     await gateway.delete(`/v1/leases/${(await holdersOf(gateway, 'revoked'))[0].lease}`);
     expect(await run.finished).toMatchObject({ code: 76, stderr: expect.stringContaining('revoked') });

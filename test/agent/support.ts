@@ -1,8 +1,16 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { leasehold } from '../support/cli.js';
-import { until } from '../support/processes.js';
+import { distFolder } from '../support/cli.js';
+import { launch, until } from '../support/processes.js';
+
+/** The real command, at half the CPU: Node neither optimises its HTTP parser nor reads extra certificates. */
+const leasehold = (args, { env = {}, ...options } = {}) =>
+  launch(process.execPath, ['--liftoff-only', join(distFolder(), 'cli/main.js'), ...args], {
+    ...options,
+    env: { NODE_EXTRA_CA_CERTS: undefined, ...env },
+  });
 
 const statOf = (pid) => {
   const stat = readFileSync(`/proc/${pid}/stat`, 'latin1');
@@ -32,10 +40,10 @@ export async function pidsPrintedBy(handle) {
   return { group: [child, leader], guard };
 }
 
-/** Starts a real `leasehold lock` on a shell script, or on a program and its arguments. */
+/** Starts a real `leasehold lock` on a script or an argument list. Unless `flags` say so, no test outlasts its TTL. */
 export function startLock(url, flags, script, options = {}) {
   const command = Array.isArray(script) ? script : ['sh', '-c', script];
-  return leasehold(['lock', '--url', url, ...flags.split(' '), '--', ...command], options);
+  return leasehold(['lock', '--url', url, '--ttl', '5m', ...flags.split(' '), '--', ...command], options);
 }
 
 /** A unit file of these `[Service]` lines and `[X-Fleet]` lines. */
