@@ -81,11 +81,11 @@ function Reserved({ used, total, format, unit = '' }: ReservedProps) {
 const DrainOrActivate = ({ machine }: { machine: Machine }) => (
   <div class="buttons">
     {machine.mode !== 'draining' && (
-      <ActionButton needs="admin" verb="Drain" subject={machine.id} dialog={<Drain machine={machine} />} />
+      <ActionButton needs="agent" verb="Drain" subject={machine.id} dialog={<Drain machine={machine} />} />
     )}
     {machine.mode !== 'active' && (
       <ActionButton
-        needs="admin"
+        needs="agent"
         verb="Activate"
         subject={machine.id}
         dialog={<Activate machine={machine} />}

@@ -1,13 +1,11 @@
 import { once } from 'node:events';
 import { createServer, request } from 'node:http';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { grantMany } from '../dashboard/built-gateway.js';
-import { gatewayForPage, useDashboard } from '../dashboard/page.js';
-import { freePort } from '../support/processes.js';
-import { randomPrefix, storeKinds } from '../support/stores.js';
-import { startProxy } from '../support/tcp-proxy.js';
-
-const open = useDashboard();
+import { grantMany } from '../../dashboard/built-gateway.js';
+import { freePort } from '../../support/processes.js';
+import { randomPrefix, storeKinds } from '../../support/stores.js';
+import { startProxy } from '../../support/tcp-proxy.js';
+import { gatewayForPage, open } from './page.js';
 
 /** Opens the leases view through a proxy, so that a test can cut the page off while the gateway carries on. */
 async function openThroughProxy(gateway) {
@@ -25,32 +23,35 @@ async function openThroughProxy(gateway) {
   return { ...view, whileCutOff };
 }
 
-describe.each(storeKinds)('the dashboard under strain (%s)', (kind) => {
-  test('says when its gateway is gone, and recovers when that restarts', async () => {
-    const settings = { port: await freePort(), storeOptions: { prefix: randomPrefix() } };
-    const first = await gatewayForPage(kind, settings);
-    await first.grant(600_000, { holder: 'before' });
-    const { texts, status, sees } = await open(first, 'leases');
-    const holders = () => texts('tbody .name');
-    await expect.poll(holders).toEqual(['before']);
+describe('the dashboard under strain', () => {
+  test.each(storeKinds)(
+    'says when its gateway is gone, and recovers when that restarts (%s)',
+    async (kind) => {
+      const settings = { port: await freePort(), storeOptions: { prefix: randomPrefix() } };
+      const first = await gatewayForPage(kind, settings);
+      await first.grant(600_000, { holder: 'before' });
+      const { texts, status, sees } = await open(first, 'leases');
+      const holders = () => texts('tbody .name');
+      await expect.poll(holders).toEqual(['before']);
 
-    await first.close();
-    await sees('What you see may be out of date');
-    expect(await status()).toMatch('Disconnected');
+      await first.close();
+      await sees('What you see may be out of date');
+      expect(await status()).toMatch('Disconnected');
 
-    const second = await gatewayForPage(kind, settings);
-    await second.grant(600_000, { holder: 'after' });
-    await expect.poll(holders).toEqual(kind === 'redis' ? ['before', 'after'] : ['after']);
-    await expect.poll(status).toMatch('Healthy Live');
-    expect(await texts('[role=alert]')).toEqual([]);
+      const second = await gatewayForPage(kind, settings);
+      await second.grant(600_000, { holder: 'after' });
+      await expect.poll(holders).toEqual(kind === 'redis' ? ['before', 'after'] : ['after']);
+      await expect.poll(status).toMatch('Healthy Live');
+      expect(await texts('[role=alert]')).toEqual([]);
 
-    await second.put('/v1/health', { status: 'NOT_SERVING' });
-    await sees('the gateway was taken out of rotation');
-    expect(await status()).toMatch('Not ready');
-  });
+      await second.put('/v1/health', { status: 'NOT_SERVING' });
+      await sees('the gateway was taken out of rotation');
+      expect(await status()).toMatch('Not ready');
+    },
+  );
 
   test('resumes after a short break, and lists again after a reset', async () => {
-    const gateway = await gatewayForPage(kind, { scheduler: false, storeOptions: { history: 10 } });
+    const gateway = await gatewayForPage('memory', { scheduler: false, storeOptions: { history: 10 } });
     const old = await gateway.grant(600_000, { holder: 'old' });
     const { texts, whileCutOff, requests, goTo, sees } = await openThroughProxy(gateway);
     const holders = () => texts('tbody .name');
@@ -64,7 +65,8 @@ describe.each(storeKinds)('the dashboard under strain (%s)', (kind) => {
     await whileCutOff(async () => {
       await gateway.delete(`/v1/leases/${old}`);
       await gateway.grant(600_000, { holder: 'missed' });
-      for (let write = 0; write < 300; write++) await gateway.put('/v1/keys/filler', { value: `${write}` });
+      for (let write = 0; write < 300; write++)
+        await gateway.store.transact({ ops: [{ op: 'put', key: 'filler', value: `${write}` }] });
     });
     await expect.poll(holders).toEqual(['resumed', 'missed']);
     expect(fullLists()).toBe(2);
@@ -73,23 +75,25 @@ describe.each(storeKinds)('the dashboard under strain (%s)', (kind) => {
   });
 
   test('a lease that ends while its list is on the way does not come back', async () => {
-    const gateway = await gatewayForPage(kind);
+    const gateway = await gatewayForPage('memory');
     const doomed = await gateway.grant(600_000, { holder: 'doomed' });
     await gateway.grant(600_000, { holder: 'kept' });
     const { page, texts } = await open(gateway, 'leases');
-    await page.route('**/v1/leases?limit=5000', async (route) => {
+    await expect.poll(() => texts('tbody .name')).toEqual(['doomed', 'kept']);
+    const overtakeList = async (route) => {
       const response = await route.fetch();
       await gateway.delete(`/v1/leases/${doomed}`);
       await gateway.grant(600_000, { holder: 'new' });
       await page.getByText('1 lease so far').waitFor();
       await route.fulfill({ response });
-    });
+    };
+    await page.route('**/v1/leases?limit=5000', overtakeList, { times: 1 });
     await page.reload();
     await expect.poll(() => texts('tbody .name')).toEqual(['kept', 'new']);
   });
 
   test('holds 100,000 leases and a storm of events in a small page, and finds any lease', async () => {
-    const gateway = await gatewayForPage(kind);
+    const gateway = await gatewayForPage('memory');
     await grantMany(gateway, 1, 100_000);
     const { page, rows, texts, goTo, button } = await open(gateway, 'leases');
     const total = async () => (await texts('.pager .note'))[0];

@@ -1,10 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import { expect, onTestFinished, test } from 'vitest';
-import { useDashboard } from '../dashboard/page.js';
-import { testGateway } from '../support/gateway.js';
-import { launch } from '../support/processes.js';
-
-const open = useDashboard();
+import { testGateway } from '../../support/gateway.js';
+import { launch } from '../../support/processes.js';
+import { open } from './page.js';
 
 function startDemo(port) {
   const demo = launch(process.execPath, ['--import', 'tsx', 'test/demo/main.ts', '--port', port]);

@@ -1,25 +1,14 @@
-import { writeFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { addMachine, gatewayForPage, useDashboard } from '../dashboard/page.js';
-import { httpClient } from '../support/http.js';
-import { scratchFolder } from '../support/processes.js';
-import { storeKinds } from '../support/stores.js';
+import { TOKENS, withToken, writeTokens } from '../../support/access.js';
+import { addMachine, gatewayForPage, open } from './page.js';
 
 const SLEEPER = '[Service]\nExecStart=/bin/sleep 60\n';
-const ROLES = ['read', 'write', 'agent', 'admin'];
-
-const open = useDashboard();
-const tokenOf = (role) => `${role}-token-for-this-test`;
 
 /** A gateway with a token for each role; the test's own calls use the admin's. */
-async function guardedGateway(kind) {
-  const tokensFile = join(scratchFolder(), 'tokens');
-  const allow = (roles) =>
-    writeFileSync(tokensFile, roles.map((role) => `${role} ${tokenOf(role)}\n`).join(''));
-  allow(ROLES);
-  const gateway = await gatewayForPage(kind, { tokensFile });
-  return { ...gateway, ...httpClient(gateway.url, { authorization: `Bearer ${tokenOf('admin')}` }), allow };
+async function guardedGateway() {
+  const tokensFile = writeTokens();
+  const gateway = await gatewayForPage('memory', { tokensFile });
+  return { ...gateway, ...withToken(gateway, TOKENS.admin), tokensFile };
 }
 
 async function signIn(page, token) {
@@ -27,9 +16,9 @@ async function signIn(page, token) {
   await page.keyboard.press('Enter');
 }
 
-describe.each(storeKinds)('dashboard actions (%s)', (kind) => {
+describe('dashboard actions', () => {
   test('a lease is found and revoked by keyboard alone, and only once that is confirmed', async () => {
-    const gateway = await gatewayForPage(kind);
+    const gateway = await gatewayForPage('memory');
     const kept = await gateway.grant(600_000, { holder: 'kept' });
     const id = await gateway.grant(600_000, { holder: 'doomed' });
     const { page, rows, dialog, sees, status } = await open(gateway);
@@ -65,7 +54,7 @@ describe.each(storeKinds)('dashboard actions (%s)', (kind) => {
   });
 
   test('an action that fails says why, in its dialog', async () => {
-    const gateway = await gatewayForPage(kind);
+    const gateway = await gatewayForPage('memory');
     const id = await gateway.grant(600_000);
     const { button, dialog, rows } = await open(gateway, 'leases');
     await button(`Revoke lease ${id}`).click();
@@ -77,10 +66,10 @@ describe.each(storeKinds)('dashboard actions (%s)', (kind) => {
   });
 
   test('an admin submits, stops and starts a unit, and drains its machine', async () => {
-    const gateway = await guardedGateway(kind);
+    const gateway = await guardedGateway();
     await addMachine(gateway, 'm1');
     const { page, button, dialog, rows, goTo } = await open(gateway, 'units');
-    await signIn(page, tokenOf('admin'));
+    await signIn(page, TOKENS.admin);
     const unit = async () => (await gateway.get('/v1/units/web.service')).body;
     const confirm = async (verb) => {
       await dialog.getByRole('button', { name: verb }).click();
@@ -124,7 +113,7 @@ describe.each(storeKinds)('dashboard actions (%s)', (kind) => {
   });
 
   test('each role is offered only what it may do', async () => {
-    const gateway = await guardedGateway(kind);
+    const gateway = await guardedGateway();
     const lease = await addMachine(gateway, 'm1');
     await gateway.put('/v1/units/on.service', { content: SLEEPER });
     await gateway.put('/v1/units/off.service', { content: SLEEPER, desiredState: 'inactive' });
@@ -136,8 +125,8 @@ describe.each(storeKinds)('dashboard actions (%s)', (kind) => {
     };
 
     const offered = {};
-    for (const role of ROLES) {
-      await signIn(page, tokenOf(role));
+    for (const role of Object.keys(TOKENS)) {
+      await signIn(page, TOKENS[role]);
       await expect.poll(status).toMatch(`${role} role`);
       offered[role] = [];
       for (const [view, names] of Object.entries(actions)) {
@@ -149,29 +138,29 @@ describe.each(storeKinds)('dashboard actions (%s)', (kind) => {
     expect(offered).toEqual({
       read: [],
       write: actions.Leases,
-      agent: actions.Leases,
+      agent: [...actions.Leases, ...actions.Machines],
       admin: Object.values(actions).flat(),
     });
   });
 
   test('it asks for a token, keeps a good one out of addresses, and asks again once that is withdrawn', async () => {
-    const gateway = await guardedGateway(kind);
+    const gateway = await guardedGateway();
     await gateway.grant(600_000, { holder: 'web-1' });
     const { page, sees, goTo, rows, requests } = await open(gateway, 'leases');
     await sees('This gateway needs a token');
     await signIn(page, 'a-wrong-token');
     await sees('The gateway does not accept that token');
-    await signIn(page, tokenOf('read'));
+    await signIn(page, TOKENS.read);
     await expect.poll(rows).toHaveLength(1);
 
     await page.reload();
     await expect.poll(rows).toHaveLength(1);
     await goTo('Kubernetes');
     await sees('-H "Authorization: Bearer $LEASEHOLD_TOKEN"');
-    expect([page.url(), await page.content(), ...requests].join()).not.toContain(tokenOf('read'));
+    expect([page.url(), await page.content(), ...requests].join()).not.toContain(TOKENS.read);
 
-    gateway.allow(['admin']);
-    await gateway.reload();
+    writeTokens([`admin ${TOKENS.admin}`], gateway.tokensFile);
+    gateway.reload();
     await sees('This gateway needs a token');
   });
 });

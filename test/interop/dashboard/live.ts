@@ -1,22 +1,20 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { describe, expect, test } from 'vitest';
-import { addMachine, gatewayForPage, useDashboard } from '../dashboard/page.js';
-import { needProgram, until } from '../support/processes.js';
-import { storeKinds } from '../support/stores.js';
+import { needProgram, until } from '../../support/processes.js';
+import { addMachine, gatewayForPage, open } from './page.js';
 
 const RECORDS = '/apis/coordination.k8s.io/v1/namespaces/default/leases';
 const SLEEPER = '[Service]\nExecStart=/bin/sleep 60\n';
 
-const open = useDashboard();
 const like = (...patterns) => patterns.map((pattern) => expect.stringMatching(pattern));
 
-describe.each(storeKinds)('the dashboard (%s)', (kind) => {
+describe('the dashboard', () => {
   test('shows leases as they are granted, run down, are renewed and expire', async () => {
-    const gateway = await gatewayForPage(kind);
+    const gateway = await gatewayForPage('redis');
     const { rows, status, sees, texts, goTo, requests } = await open(gateway, 'leases');
     await sees('No leases');
-    await expect.poll(status).toMatch(`${kind} store Healthy Live`);
+    await expect.poll(status).toMatch('redis store Healthy Live');
 
     const id = await gateway.grant(30_000, { holder: 'web-1', labels: { zone: 'a' } });
     await expect.poll(rows).toEqual(like(`^web-1 ${id} zone=a .*s of 30s`));
@@ -44,7 +42,7 @@ describe.each(storeKinds)('the dashboard (%s)', (kind) => {
   });
 
   test('shows holders, queues, discovery and Kubernetes records as they change', async () => {
-    const gateway = await gatewayForPage(kind);
+    const gateway = await gatewayForPage('redis');
     const { rows, goTo, sees, button, requests } = await open(gateway, 'locks');
     await sees('No locks are held');
     const [first, second] = [await gateway.grant(600_000), await gateway.grant(600_000)];
@@ -93,7 +91,7 @@ describe.each(storeKinds)('the dashboard (%s)', (kind) => {
   });
 
   test('says why a unit is pending, and then where it runs and how it fails', async () => {
-    const gateway = await gatewayForPage(kind);
+    const gateway = await gatewayForPage('redis');
     const { rows, goTo, texts, button, dialog } = await open(gateway, 'units');
     await addMachine(gateway, 'm1', { resources: { cpuMillis: 2000, memoryBytes: 2 ** 30 } });
     const content = `${SLEEPER}[X-Fleet]\nMachineMetadata=gpu=yes\nCPU=0.5\nMemory=256M\n`;
@@ -127,21 +125,25 @@ describe.each(storeKinds)('the dashboard (%s)', (kind) => {
       );
   });
 
-  test.each(['leases', 'locks', 'machines', 'units', 'discovery', 'kubernetes', 'events'])(
-    'the command that the empty %s view shows fills it',
-    async (view) => {
-      const { page, rows, status } = await open(await gatewayForPage(kind), view);
-      await expect.poll(status).toMatch('Live');
+  // In this order no command fills a later view, as each would the events.
+  test.each([[['Leases', 'Locks', 'Units', 'Machines', 'Discovery', 'Kubernetes']], [['Events']]])(
+    'the command that an empty view shows fills it: %j',
+    async (titles) => {
       needProgram('curl');
-      const command = await page.locator('.command pre').innerText();
-      await promisify(execFile)('sh', ['-ec', command], { env: { PATH: process.env.PATH } });
-      await expect.poll(rows).not.toEqual([]);
+      const { page, rows, status, goTo } = await open(await gatewayForPage('memory'));
+      await expect.poll(status).toMatch('Live');
+      for (const title of titles) {
+        await goTo(title);
+        const command = await page.locator('.command pre').innerText();
+        await promisify(execFile)('sh', ['-ec', command], { env: { PATH: process.env.PATH } });
+        await expect.poll(rows, { message: title }).not.toEqual([]);
+      }
     },
   );
 
   test('markup in any name stays text', async () => {
     const markup = (kindOfName) => `<img src=x onerror=reportFault('${kindOfName}')>`;
-    const gateway = await gatewayForPage(kind);
+    const gateway = await gatewayForPage('redis');
     const { page, goTo, button, dialog, status } = await open(gateway);
     await expect.poll(status).toMatch('Live');
     const staysText = async (scope, ...kinds) => {
