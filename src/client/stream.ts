@@ -94,7 +94,8 @@ async function* connection(
       maxBufferSize: MAX_EVENT_LENGTH,
       onEvent: (message) => messages.push(message),
     });
-    for (;;) {
+    // Node's fetch never settles a read of a body that arrived in full and was then aborted.
+    while (!scope.signal.aborted) {
       const cancelTimeout = at(now() + silenceMs, () => {
         scope.abort(new LeaseholdError('timeout', `${gateway} sent nothing for ${silenceMs} ms`));
       });
@@ -106,6 +107,7 @@ async function* connection(
       parser.feed(decoder.decode(value, { stream: true }));
       yield* messages.splice(0);
     }
+    throw scope.signal.reason;
   } finally {
     scope.close();
   }
