@@ -33,7 +33,8 @@ const violationsIn = (history) => Object.values(CHECKERS).flatMap((check) => che
 
 test('no checker objects to a store with no bug', async () => {
   const { history } = await startScene({ withUnits: true });
-  await until(() => progress(history).violations.length === 0, 'progress', PATIENCE_MS);
+  // If this gives up, the progress checker says what is missing.
+  await until(() => progress(history).violations.length === 0, 'progress', PATIENCE_MS).catch(() => {});
   expect(violationsIn(history)).toEqual([]);
 });
 
