@@ -1,6 +1,6 @@
 import { quote, UnitFileError } from './error.js';
 
-export const MAX_UNIT_NAME_BYTES = 256;
+const MAX_UNIT_NAME_BYTES = 256;
 
 const TEMPLATE_TYPES = ['service', 'socket', 'target', 'timer', 'path'];
 const TYPES = [

@@ -23,7 +23,7 @@ import {
   NO_EDITS,
 } from './records.js';
 
-export const MAX_METADATA_KEYS = 64;
+const MAX_METADATA_KEYS = 64;
 export const MAX_METADATA_KEY_LENGTH = 256;
 export const MAX_METADATA_VALUE_LENGTH = 1024;
 

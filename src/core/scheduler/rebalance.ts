@@ -4,7 +4,7 @@ import { victimsOf, whyNotEnter, whyNotTheseTerms, withFollowers } from './fit.j
 import { type Action, covers, type Placement } from './model.js';
 import { shapeOf } from './search.js';
 
-export const MAX_REBALANCE_MOVES = 1000;
+const MAX_REBALANCE_MOVES = 1000;
 
 export interface Move {
   unit: string;

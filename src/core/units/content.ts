@@ -7,7 +7,7 @@ import { invalid, quote, Refusal } from '../errors.js';
 import type { RunState } from '../scheduler/model.js';
 import type { UnitRecord } from './records.js';
 
-export const MAX_UNIT_BYTES = 64 * 1024;
+const MAX_UNIT_BYTES = 64 * 1024;
 
 export interface UnitWrite {
   name: string;
