@@ -7,10 +7,17 @@ export const MAX_NAME_BYTES = 1024;
 // Each part of a key ends in a zero byte, so parts sort as tuples do and none can pose as two.
 // Inside a part, the bytes 0 and 1 become 1 1 and 1 2, which keeps their order.
 const END = '\0';
-const encodePart = (part: string) =>
-  fromText(part).replaceAll('\x01', '\x01\x02').replaceAll(END, '\x01\x01');
-const decodePart = (part: string) =>
-  toText(part.replaceAll('\x01\x01', END).replaceAll('\x01\x02', '\x01') as Bytes);
+const PLAIN = /^[ -~]*$/;
+
+function encodePart(part: string): string {
+  if (PLAIN.test(part)) return part;
+  return fromText(part).replaceAll('\x01', '\x01\x02').replaceAll(END, '\x01\x01');
+}
+
+function decodePart(part: string): string {
+  if (PLAIN.test(part)) return part;
+  return toText(part.replaceAll('\x01\x01', END).replaceAll('\x01\x02', '\x01') as Bytes);
+}
 
 /** A set of store keys that no other space can reach. The prefixes and escapes are part of the stored format. */
 export class Space {
@@ -18,7 +25,7 @@ export class Space {
 
   /** The key for a tuple of names. It is also the prefix of every longer tuple's key. */
   key(...parts: string[]): Bytes {
-    return (this.prefix + parts.map((part) => encodePart(part) + END).join('')) as Bytes;
+    return parts.reduce<string>((key, part) => key + encodePart(part) + END, this.prefix) as Bytes;
   }
 
   /** The tuple that `key` was made from. Anything after it, such as an appended revision, is left out. */
