@@ -83,6 +83,18 @@ test('HTTP/2 carries calls and many streams on one connection, beside HTTP/1.1, 
   expect(server.stderr).toBe('');
 });
 
+test('shutting down closes a TLS connection that has sent nothing, and answers HTTP/2 in flight', async () => {
+  const gateway = await testGateway('memory', { tls: own.files });
+  const silent = connectTls({ host: '127.0.0.1', port: Number(new URL(gateway.url).port), ca });
+  await once(silent, 'secureConnect');
+  const client = http2Client(gateway.url);
+  const busy = client.open('PUT', '/v1/keys/a');
+  await client.call('GET', '/livez');
+  void gateway.close();
+  await Promise.all([once(silent.resume(), 'close'), once(client.session, 'goaway')]);
+  expect((await once(busy.end('{"value":""}'), 'response'))[0][':status']).toBe(200);
+});
+
 test('HTTP/2 has the same hang-ups, limits and snapshots', async () => {
   const gateway = await testGateway('memory', { tls: own.files, bodyTimeoutMs: 500 });
   const client = http2Client(gateway.url);
