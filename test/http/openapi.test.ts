@@ -6,9 +6,6 @@ import { storeKinds } from '../support/stores.js';
 
 const SLEEPER = '[Service]\nExecStart=/bin/sleep 60\n';
 
-/** Some refusals carry these, which the `Problem` schema does not describe. No other field may join them. */
-const UNDESCRIBED = ['lease', 'machineId', 'token', 'reasons', 'name', 'causes'];
-
 const operationsOf = ({ paths }) =>
   Object.entries(paths).flatMap(([path, methods]) =>
     Object.entries(methods).map(([method, operation]) => ({
@@ -30,8 +27,7 @@ function closed(schema) {
 function judgeBy(document) {
   const ajv = new Ajv2020({ strict: false, validateFormats: false, validateSchema: false });
   const absolute = (schema) => JSON.parse(JSON.stringify(closed(schema)).replaceAll('"#/', '"api#/'));
-  const { components } = structuredClone(document);
-  for (const field of UNDESCRIBED) components.schemas.Problem.properties[field] ??= {};
+  const { components } = document;
   ajv.addSchema(absolute({ components }), 'api');
   const validators = new Map();
 

@@ -2,7 +2,7 @@ import Type from 'typebox';
 import { invalid } from '../../core/errors.js';
 import { changeIn } from '../../core/lease-records/changes.js';
 import { API_VERSION, withKind } from '../../core/lease-records/record.js';
-import { sendPages } from '../dialects/kubernetes/long-list.js';
+import { sendPages } from '../long-list.js';
 import type { Routes } from '../route.js';
 import { renderOnce, serveChanges } from '../sse.js';
 import {

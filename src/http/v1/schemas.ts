@@ -92,6 +92,20 @@ const Problem = output(
     revision: Type.Optional(int64('With `revision_mismatch`: the present revision, or 0 if absent.')),
     limit: Type.Optional(Type.Integer({ description: 'With `limit_mismatch`: the limit in force.' })),
     check: Type.Optional(Type.String({ description: 'With `not_ready`: the check that fails.' })),
+    lease: Type.Optional(
+      Type.String({ description: 'With `machine_exists`: the lease that has the machine.' }),
+    ),
+    machineId: Type.Optional(
+      Type.String({ description: 'With `already_placed` or `placed_elsewhere`: where it is.' }),
+    ),
+    token: Type.Optional(int64("With `already_placed` or `placed_elsewhere`: the placement's token.", 1)),
+    reasons: Type.Optional(Type.Array(Type.String(), { description: 'With `unfit`.' })),
+    name: Type.Optional(Type.String({ description: 'The lease record at fault.' })),
+    causes: Type.Optional(
+      Type.Array(Type.Object({ reason: Type.String(), message: Type.String(), field: Type.String() }), {
+        description: 'With `invalid_record`: the rules that it breaks.',
+      }),
+    ),
   },
   { description: 'An RFC 9457 problem.' },
 );

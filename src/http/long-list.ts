@@ -1,7 +1,7 @@
 import type { FastifyReply } from 'fastify';
-import type { Page } from '../../../core/paging.js';
-import { toRefusal } from '../../errors.js';
-import type { Streams } from '../../streams.js';
+import type { Page } from '../core/paging.js';
+import { toRefusal } from './errors.js';
+import type { Streams } from './streams.js';
 
 export interface ListFormat<T> {
   contentType: string;
