@@ -108,7 +108,8 @@ export class Claim {
     this.#inUse = false;
     this.#releasing ??= token;
     await this.#finishRelease();
-    if (!this.#inUse && now() >= this.#doubtUntil) this.#forget();
+    // A sweep that outlived its claim would take the next claim's hold for a stray one.
+    if (!this.#inUse && !this.#sweeping && now() >= this.#doubtUntil) this.#forget();
   }
 
   /** Releases a stray hold. If that fails, the next renewal tries again. */
