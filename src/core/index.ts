@@ -56,7 +56,7 @@ export function createCore(store: Store, log: Logger, options: CoreOptions) {
     leases: new Leases(context),
     keys: new Keys(context),
     discovery: new Discovery(context),
-    ...createRegistry(context),
+    ...createRegistry(context, lockQuarantineMs),
 
     start(): void {
       void feed.run(stopped.signal);

@@ -107,4 +107,35 @@ describe('when Redis fails', () => {
     await locks.release(held);
     expect((await locks.take('x', { waitMs: 20_000 })).token).toBeGreaterThan(held.token);
   });
+
+  test('a move that was lost lets nobody start an exclusive unit during the quarantine', async () => {
+    const redis = await ownRedis();
+    const api = await testGateway('redis', {
+      redisUrl: redis.url,
+      lockQuarantineMs: 60_000,
+      scheduler: false,
+    });
+    for (const id of ['m1', 'm2']) await api.put(`/v1/machines/${id}`, { lease: await api.grant() });
+    const content = '[Service]\nExecStart=true\n[X-Fleet]\nExclusive=true\n';
+    const { hash } = (await api.put('/v1/units/p.service', { content, desiredState: 'launched' })).body;
+    const place = async (body) => (await api.put('/v1/placements/p.service', body)).body.token;
+    const start = async (id, token) =>
+      (
+        await api.put(`/v1/units/p.service/states/${id}`, {
+          hash,
+          token,
+          loadState: 'loaded',
+          activeState: 'activating',
+          subState: 'start',
+        })
+      ).status;
+    const old = await place({ machineId: 'm1' });
+    await ask(redis, 'save');
+    const next = await place({ machineId: 'm2', ifToken: old });
+    expect([next > old, await start('m2', next), await start('m1', old)]).toEqual([true, 200, 409]);
+    await redis.stop();
+    await redis.start();
+    await recovered(api);
+    expect(await start('m1', old)).toBe(503);
+  });
 });

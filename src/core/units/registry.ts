@@ -5,12 +5,12 @@ import { Placements } from './placements.js';
 import { Reports } from './reports.js';
 
 /** Machines, units, placements and what agents report. Each member becomes a member of `Core`. */
-export function createRegistry(context: Context) {
+export function createRegistry(context: Context, quarantineMs: number) {
   const placements = new Placements(context);
   return {
     machines: new Machines(context),
     units: new Units(context),
     placements,
-    reports: new Reports(context, placements),
+    reports: new Reports(context, placements, quarantineMs),
   };
 }

@@ -46,6 +46,7 @@ export class Reports {
   constructor(
     private readonly context: Context,
     private readonly placements: Placements,
+    private readonly quarantineMs: number,
   ) {}
 
   async saveState(name: string, machineId: string, report: StateReport): Promise<UnitState> {
@@ -69,6 +70,9 @@ export class Reports {
           'fenced',
           `token ${token} does not place unit ${quote(name)} on machine ${quote(machineId)}`,
         );
+      }
+      if (token !== undefined && activeState === 'activating' && planningView(unit).rules.exclusive) {
+        unchanged.push(await this.#outOfQuarantine(name));
       }
       const value = fromJson(state);
       const { lease, ops } = leaseFor(ttlMs, before, machineLease);
@@ -140,6 +144,19 @@ export class Reports {
 
   async clearHeartbeat(name: string, machineId: string): Promise<void> {
     await this.context.store.transact({ ops: [{ op: 'delete', key: heartbeatKeys.key(name, machineId) }] });
+  }
+
+  /**
+   * Lost history may have undone a move, and the copy that it started may still run elsewhere. So an exclusive
+   * unit waits out the quarantine, as a lock does. Gives the guard that keeps this true until the write.
+   */
+  async #outOfQuarantine(name: string): Promise<Condition> {
+    const { sinceLossMs = Number.POSITIVE_INFINITY } = await this.context.store.step();
+    if (sinceLossMs >= this.quarantineMs) return { field: 'intact', forMs: this.quarantineMs };
+    throw new Refusal(
+      'lock_quarantined',
+      `the store may have lost history, so exclusive unit ${quote(name)} may not start for ${this.quarantineMs} ms after that`,
+    );
   }
 
   async #read(name: string, machineId: string, reportKey: Bytes) {

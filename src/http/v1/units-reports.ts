@@ -87,7 +87,10 @@ export const reportRoutes: Routes = (app, { reports }) => {
         tags,
         params,
         body: UnitStateReport,
-        response: { 200: UnitState, ...problems('unit_not_found', 'machine_not_found', 'fenced') },
+        response: {
+          200: UnitState,
+          ...problems('unit_not_found', 'machine_not_found', 'fenced', 'lock_quarantined'),
+        },
       },
     },
     ({ params: { name, machineId }, body }) => reports.saveState(name, machineId, body),

@@ -27,23 +27,9 @@ export function oneCopyOfAnExclusiveUnit(history) {
   const starts = new Map(groups(ticks, copyOf).map(([first]) => [copyOf(first), first]));
   const handovers = neighbours(ticks).filter(([earlier, later]) => copyOf(earlier) !== copyOf(later));
 
-  /** The case that docs/faults.md leaves to fencing: a loss has started an old token again, beside its successor. */
-  function isLostMove(handover) {
-    const [successor, revived] = handover
-      .map((tick) => starts.get(copyOf(tick)))
-      .sort((a, b) => b.token - a.token);
-    return (
-      revived.token < successor.token &&
-      history.losses.some(
-        (loss) => successor.token < epochAfter(history, loss) && loss.sent < revived.received,
-      )
-    );
-  }
-
   return new Verdict()
-    .rule('handovers', handovers, (handover) => {
-      const [, later] = handover;
-      return later !== starts.get(copyOf(later)) && !isLostMove(handover) && 'two copies ran at once';
+    .rule('handovers', handovers, ([, later]) => {
+      return later !== starts.get(copyOf(later)) && 'two copies ran at once';
     })
     .count(
       'handovers between machines',
