@@ -22,6 +22,17 @@ export interface BodyLimits {
 export function bodyLimits(limits: BodyLimits): Check {
   const { bodyTimeoutMs = BODY_TIMEOUT_MS, maxArrivingBytes = MAX_ARRIVING_BYTES } = limits;
   let arriving = 0;
+  const untimed: { reply: FastifyReply; limitMs: number }[] = [];
+
+  /** Nearly every body arrives in the same turn as its headers, and so needs no timer. */
+  function startTimers(): void {
+    for (const { reply, limitMs } of untimed.splice(0)) {
+      const { raw } = reply.request;
+      if (hasArrived(raw) || raw.destroyed) continue;
+      const timer = setTimeout(giveUp, limitMs, reply, limitMs).unref();
+      raw.on('close', () => clearTimeout(timer));
+    }
+  }
 
   /** Counts what comes, not what is announced, which would cost a sender nothing. */
   function weigh({ raw }: FastifyRequest, reply: FastifyReply, limit: number): void {
@@ -51,8 +62,7 @@ export function bodyLimits(limits: BodyLimits): Check {
     // HTTP/2 need not announce a body in any header, and Fastify would then ignore it.
     if (length === undefined) request.headers['transfer-encoding'] ??= 'chunked';
     const limitMs = route.uploadTimeoutMs ?? bodyTimeoutMs;
-    const timer = setTimeout(giveUp, limitMs, request, reply, limitMs).unref();
-    request.raw.on('close', () => clearTimeout(timer));
+    if (untimed.push({ reply, limitMs }) === 1) setImmediate(startTimers);
     if (route.uploadTimeoutMs === undefined && (length === undefined || Number(length) > SMALL_BODY_BYTES))
       weigh(request, reply, route.essential ? 2 * maxArrivingBytes : maxArrivingBytes);
     return undefined;
@@ -64,8 +74,12 @@ function hasBody({ raw, headers }: FastifyRequest): boolean {
   return (headers['content-length'] ?? '0') !== '0' || headers['transfer-encoding'] !== undefined;
 }
 
-function giveUp({ raw }: FastifyRequest, reply: FastifyReply, limitMs: number): void {
-  if (raw.complete || (raw instanceof Http2ServerRequest && raw.stream.state.remoteClose)) return;
+function hasArrived(raw: FastifyRequest['raw']): boolean {
+  return raw.complete || (raw instanceof Http2ServerRequest && Boolean(raw.stream.state.remoteClose));
+}
+
+function giveUp(reply: FastifyReply, limitMs: number): void {
+  if (hasArrived(reply.request.raw)) return;
   cutOff(reply, new Refusal('request_timeout', `the body did not arrive within the limit of ${limitMs} ms`));
 }
 

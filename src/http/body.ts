@@ -9,15 +9,20 @@ export const MAX_JSON_DEPTH = 100;
 /** Replaces the body parser for one part of the app. It gets every body, whatever its content type. */
 export function parseBodies(app: App, parse: (body: Buffer, request: FastifyRequest) => unknown): void {
   app.removeAllContentTypeParsers();
-  app.addContentTypeParser('*', { parseAs: 'buffer' }, (request, body: Buffer, done) => {
-    let parsed: unknown;
-    try {
-      parsed = parse(body, request);
-    } catch (error) {
-      return done(error as Error);
-    }
-    done(null, parsed);
-  });
+  // Fastify caches its choice of parser for a named type, but not for `*`.
+  app.addContentTypeParser(
+    ['application/json', '*'],
+    { parseAs: 'buffer' },
+    (request, body: Buffer, done) => {
+      let parsed: unknown;
+      try {
+        parsed = parse(body, request);
+      } catch (error) {
+        return done(error as Error);
+      }
+      done(null, parsed);
+    },
+  );
 }
 
 /**
@@ -60,7 +65,7 @@ export function parseJson(text: string): unknown {
     throw invalid(`the body is not valid JSON${position ? ` ${position}` : ''}`);
   }
   if (value === null) throw invalid('the body must be a JSON object, not null');
-  if (isDeeperThan(MAX_JSON_DEPTH, value))
+  if (text.length > 2 * MAX_JSON_DEPTH && isDeeperThan(MAX_JSON_DEPTH, value))
     throw invalid(`the body is nested deeper than the limit of ${MAX_JSON_DEPTH} levels`);
   return value;
 }

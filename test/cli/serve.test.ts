@@ -129,7 +129,8 @@ describe.concurrent('leasehold serve', { timeout: 120_000 }, () => {
     await server.printed(/a restart forgets everything/, 60_000);
     const gateway = withToken({ url: `http://127.0.0.1:${port}` }, 'unused');
     const stream = await gateway.stream('/v1/events');
-    const head = 'PUT /v1/keys/a HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\ncontent-length: 13\r\n\r\n';
+    const head =
+      'PUT /v1/keys/a HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\ncontent-length: 13\r\n\r\n';
     const inFlight = sendRaw({ url: `http://127.0.0.1:${port}` }, `${head}{"value":`);
     await until(() => inFlight.received.includes('100 Continue'));
 

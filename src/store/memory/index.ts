@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type {
   Commit,
   LeaseChange,
@@ -23,6 +24,7 @@ export class MemoryStore implements Store {
   readonly kind = 'memory';
   readonly #state: State;
   #closed = false;
+  #turn: Promise<void> | undefined;
 
   constructor(options: StoreOptions = {}) {
     this.#state = new State(options);
@@ -50,7 +52,9 @@ export class MemoryStore implements Store {
       if (lease) state.leases.renew(lease);
       return lease?.ttlMs ?? 0;
     });
-    return { ttlsMs, revision: state.log.head, epoch: state.epoch };
+    const renewal = { ttlsMs, revision: state.log.head, epoch: state.epoch };
+    await this.#endOfTurn();
+    return renewal;
   }
 
   async changeLease(id: LeaseId, { ttlMs, meta, ifRevision }: LeaseChange) {
@@ -123,6 +127,14 @@ export class MemoryStore implements Store {
   async close(): Promise<void> {
     this.#closed = true;
     this.#state.onCommit?.();
+  }
+
+  /** Renewals of one turn are answered together: a burst of replies wakes their reader once, not once each. */
+  #endOfTurn(): Promise<void> {
+    this.#turn ??= nextTurn().then(() => {
+      this.#turn = undefined;
+    });
+    return this.#turn;
   }
 
   #open(): State {

@@ -3,6 +3,9 @@ import { readdirSync, readFileSync } from 'node:fs';
 export const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 5);
 export const SECONDS = Number(process.env.BENCH_SECONDS ?? 2);
 
+/** Long enough for a JIT compiler to have settled, as it has in a server that runs for days. */
+const WARM_UP_SECONDS = Number(process.env.BENCH_WARM_UP_SECONDS ?? 5);
+
 export function percentile(values: number[], fraction: number) {
   const sorted = values.toSorted((a, b) => a - b);
   return sorted[Math.min(sorted.length - 1, Math.floor(sorted.length * fraction))];
@@ -46,7 +49,7 @@ export async function compareThroughput(title: string, contestants, rounds = ROU
   const cpu = {};
   const turns = {};
   for (const [name, { load, pids }] of Object.entries(contestants)) {
-    await load(SECONDS);
+    await load(WARM_UP_SECONDS);
     cpu[name] = pids.map(() => []);
     turns[name] = async () => {
       const before = pids.map(cpuMicroseconds);
