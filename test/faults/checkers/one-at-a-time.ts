@@ -1,4 +1,4 @@
-import { epochAfter, groups, neighbours, overlap } from '../history.js';
+import { groups, neighbours, overlap } from '../history.js';
 import { EXCLUSIVE_UNIT } from '../traffic/units.js';
 import { Verdict } from './verdict.js';
 
