@@ -1,9 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { until } from '../support/processes.js';
-import { infoField } from '../support/redis-admin.js';
 import { registryOf } from '../support/registry.js';
 import { median, verdict, whole } from './support/measure.js';
-import { leasehold, withServers } from './support/servers.js';
+import { weighedLeasehold } from './support/memory.js';
+import { withServers } from './support/servers.js';
 
 const SECONDS = Number(process.env.CHURN_SECONDS ?? 600);
 const SAMPLES = 20;
@@ -11,9 +10,6 @@ const WORKERS = 8;
 /** Small, so that the log reaches its cap early, and any later growth is a leak. */
 const HISTORY = '2000';
 const MiB = 2 ** 20;
-
-/** Loaded into the gateway, so that its heap is read straight after a full collection. */
-const HEAP_PROBE = `process.on('SIGUSR2', () => { gc(); console.log('heap', process.memoryUsage().heapUsed); })`;
 
 /** One life of everything, under names that are never used again. */
 async function cycle(gateway, name: string, round: number) {
@@ -39,16 +35,9 @@ async function cycle(gateway, name: string, round: number) {
   await Promise.all([events.ended, keepalive.ended]);
 }
 
-async function heapBytes(server) {
-  server.stdout = '';
-  server.signal('SIGUSR2');
-  return Number((await until(() => /^heap (\d+)$/m.exec(server.stdout), 'the heap probe'))[1]);
-}
-
 /** Churns for CHURN_SECONDS (ten minutes), and shows whether the gateway's heap and Redis's memory stay flat. */
 export function run() {
-  const env = { NODE_OPTIONS: `--expose-gc --import data:text/javascript,${encodeURIComponent(HEAP_PROBE)}` };
-  const start = () => leasehold('redis', ['--history', HISTORY], { env });
+  const start = () => weighedLeasehold('redis', ['--history', HISTORY]);
 
   return withServers({ gateway: start }, async ({ gateway }) => {
     let cycles = 0;
@@ -62,8 +51,8 @@ export function run() {
       console.log(`\nChurn on Redis for ${SECONDS} s\n   seconds    cycles  heap MiB  Redis MiB`);
       for (let index = 1; index <= SAMPLES && churning; index++) {
         await sleep((SECONDS * 1000) / SAMPLES);
-        const heap = (await heapBytes(gateway.process)) / MiB;
-        const redis = Number(await infoField(gateway.redis, 'used_memory')) / MiB;
+        const bytes = await gateway.memory();
+        const [heap, redis] = [bytes.live / MiB, bytes.redis / MiB];
         samples.push({ heap, redis });
         const cells = [whole((index * SECONDS) / SAMPLES), whole(cycles), heap.toFixed(1), redis.toFixed(2)];
         console.log(cells.map((cell) => cell.padStart(10)).join(''));

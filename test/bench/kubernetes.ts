@@ -5,6 +5,7 @@ import { Agent, Pool, request } from 'undici';
 import { startEtcd } from '../support/etcd.js';
 import { leasesIn, microTime, PROTOBUF, toProtobuf } from '../support/kubernetes.js';
 import { freePort, launch, needTool, scratchFolder, until } from '../support/processes.js';
+import { exchange } from './support/drivers.js';
 import { compareThroughput, verdict } from './support/measure.js';
 import { inParallel, leasehold, withServers } from './support/servers.js';
 
@@ -60,17 +61,9 @@ async function kubeApiserver() {
  */
 async function leaders({ url, headers = {}, connect = undefined, pids }) {
   const pool = new Pool(url, { connections: LEADERS, connect });
-  async function send(method, path, lease) {
-    const { statusCode, body } = await pool.request({
-      method,
-      path,
-      headers: { ...headers, 'content-type': PROTOBUF, accept: 'application/json' },
-      body: toProtobuf(lease),
-    });
-    const reply = await body.json();
-    if (statusCode >= 300) throw new Error(`the run against ${url} is void: ${reply.message}`);
-    return reply;
-  }
+  const asClientGo = { ...headers, 'content-type': PROTOBUF, accept: 'application/json' };
+  const send = (method, path, lease) =>
+    exchange(pool, { method, path, headers: asClientGo, body: toProtobuf(lease) });
 
   const leases = await inParallel(LEADERS, (index) =>
     send('POST', PATH, {

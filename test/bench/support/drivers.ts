@@ -1,17 +1,32 @@
 import { request } from 'node:http';
 import { Pool } from 'undici';
+import { base64 } from '../../support/etcd-client.js';
 
-const base64 = (text: string) => Buffer.from(text).toString('base64');
+/** One request, with no stream for its reply, so that the load leaves the cores to the servers. An error reply throws. */
+export function exchange(pool: Pool, request): Promise<unknown> {
+  return new Promise((resolve, reject) => {
+    const chunks = [];
+    let status = 0;
+    pool.dispatch(request, {
+      onRequestStart() {},
+      onResponseStart(_, statusCode) {
+        status = statusCode;
+      },
+      onResponseData: (_, chunk) => void chunks.push(chunk),
+      onResponseError: (_, error) => reject(error),
+      onResponseEnd() {
+        const text = Buffer.concat(chunks).toString();
+        if (status < 300) resolve(text && JSON.parse(text));
+        else reject(new Error(`the run is void: ${request.method} ${request.path} gave ${status} ${text}`));
+      },
+    });
+  });
+}
 
-/** A lean HTTP client, so that the load generator leaves the cores to the servers. Any error reply throws. */
 export function caller(url: string, connections = 64) {
   const pool = new Pool(url, { connections, headersTimeout: 0 });
-  return async (method, path, fields = undefined) => {
-    const { statusCode, body } = await pool.request({ method, path, body: fields && JSON.stringify(fields) });
-    const text = await body.text();
-    if (statusCode >= 300) throw new Error(`the run is void: ${method} ${path} gave ${statusCode} ${text}`);
-    return text && JSON.parse(text);
-  };
+  return (method, path, fields = undefined) =>
+    exchange(pool, { method, path, body: fields && JSON.stringify(fields) });
 }
 
 /** Opens a stream on a connection of its own. Resolves, with a way to close it, once its first text has come. */

@@ -64,7 +64,7 @@ export async function compareThroughput(title: string, contestants, rounds = ROU
   for (const name of Object.keys(contestants)) {
     const perOperation = cpu[name].map((each) => median(each).toFixed(1)).join(' + ');
     console.log(
-      `  ${name.padEnd(28)} ${whole(result.median(name)).padStart(9)}/s   ${perOperation} µs CPU each`,
+      `  ${name.padEnd(28)} ${whole(result.median(name)).padStart(9)}/s   ${perOperation && `${perOperation} µs CPU each`}`,
     );
   }
   return result;
