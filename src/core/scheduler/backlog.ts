@@ -14,28 +14,29 @@ export class Backlog {
   #failure: { error: unknown } | undefined;
   #wake: (() => void) | undefined;
   #resume: (() => void) | undefined;
+  readonly #closed = new AbortController();
 
-  constructor({ feed }: Context, after: Revision, signal: AbortSignal) {
-    const fail = (error: unknown) => {
-      this.#failure ??= { error };
-      this.#wake?.();
-    };
+  constructor({ feed, stopping }: Context, after: Revision) {
     this.subscription = feed.watch(after, {
       prefixes: MIRRORED_PREFIXES,
       fresh: true,
       onChanges: (notices) => {
         for (const notice of notices) this.#changes.push(notice);
-        this.#wake?.();
+        this.wake();
         if (this.#changes.length < MAX_BACKLOG) return undefined;
         return new Promise((resume) => {
           this.#resume = resume;
         });
       },
-      onReset: (head, floor) => fail(new HistoryLost(floor, head)),
-      onError: fail,
+      onReset: (head, floor) => this.#fail(new HistoryLost(floor, head)),
+      onError: (error) => this.#fail(error),
     });
-    if (signal.aborted) fail(signal.reason);
-    signal.addEventListener('abort', () => fail(signal.reason), { once: true });
+    this.endWith(stopping);
+  }
+
+  endWith(signal: AbortSignal): void {
+    if (signal.aborted) this.#fail(signal.reason);
+    signal.addEventListener('abort', () => this.#fail(signal.reason), { signal: this.#closed.signal });
   }
 
   get hasNews(): boolean {
@@ -59,5 +60,19 @@ export class Backlog {
       if (withinMs !== undefined) timer = setTimeout(wake, withinMs);
     });
     clearTimeout(timer);
+  }
+
+  wake(): void {
+    this.#wake?.();
+  }
+
+  close(): void {
+    this.subscription.close();
+    this.#closed.abort();
+  }
+
+  #fail(error: unknown): void {
+    this.#failure ??= { error };
+    this.wake();
   }
 }

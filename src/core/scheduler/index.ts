@@ -1,8 +1,8 @@
 import type { Revision } from '../../store/contract.js';
 import type { Context } from '../context.js';
 import type { Election } from '../locks/election.js';
-import { Mirror } from './mirror.js';
 import { Shift } from './shift.js';
+import { Standby } from './standby.js';
 
 export class Scheduler {
   #shift: Shift | undefined;
@@ -29,15 +29,17 @@ export class Scheduler {
 
   /** Schedules whenever this gateway is elected, until `context.stopping` aborts. */
   run(): Promise<void> {
+    let standby = new Standby(this.context);
     return this.election.campaign('scheduler', async (term) => {
-      const mirror = await Mirror.load(this.context, term.signal);
-      this.context.log.info({ token: term.token }, 'this gateway now schedules units');
-      this.#shift = new Shift(this.context, term, mirror);
       try {
+        const mirror = await standby.takeOffice(term);
+        this.context.log.info({ token: term.token }, 'this gateway now schedules units');
+        this.#shift = new Shift(this.context, term, mirror);
         await this.#shift.work();
       } finally {
+        this.#shift?.mirror.close();
         this.#shift = undefined;
-        mirror.close();
+        standby = new Standby(this.context);
       }
     });
   }

@@ -16,10 +16,12 @@ const LOOK_EVERY_MS = 10;
 
 /**
  * The cluster as of a revision, and what there is to do about it. It moves only when asked to, so a plan
- * and its commit see one state. Its calls reject once history is lost or the signal aborts.
+ * and its commit see one state. Its calls reject once history is lost or the gateway stops.
  */
 export class Mirror {
   readonly agenda: Agenda;
+  /** A standby's mirror takes no notes, since nothing would ever clear them. */
+  #takesNotes = false;
   /** The scheduler's own commits, which are here already and have yet to come round through the log. */
   readonly #adopted = new Set<Revision>();
 
@@ -30,21 +32,31 @@ export class Mirror {
     this.agenda = new Agenda(cluster);
   }
 
-  /** Loads everything, with all of it on the agenda. Call `close` afterwards. */
-  static async load(context: Context, signal: AbortSignal): Promise<Mirror> {
-    const backlog = new Backlog(context, (await readHeader(context.store)).revision, signal);
+  /** Loads everything. Call `close` afterwards. */
+  static async load(context: Context): Promise<Mirror> {
+    const backlog = new Backlog(context, (await readHeader(context.store)).revision);
     try {
-      const { cluster, readUntil } = await readEverything(context.store, signal);
+      const { cluster, readUntil } = await readEverything(context.store, context.stopping);
       const mirror = new Mirror(cluster, backlog);
-      const { agenda } = mirror;
-      await inTurns(cluster.hosts.keys(), (machineId) => agenda.note({ kind: 'machine', machineId }));
-      await inTurns(cluster.units.keys(), (unit) => agenda.note({ kind: 'unit', unit }));
       await mirror.catchUp(readUntil);
       return mirror;
     } catch (error) {
-      backlog.subscription.close();
+      backlog.close();
       throw error;
     }
+  }
+
+  /** Puts the whole cluster on the agenda, and from now on each change. */
+  async reviewEverything(): Promise<void> {
+    const { cluster, agenda } = this;
+    this.#takesNotes = true;
+    await inTurns(cluster.hosts.keys(), (machineId) => agenda.note({ kind: 'machine', machineId }));
+    await inTurns(cluster.units.keys(), (unit) => agenda.note({ kind: 'unit', unit }));
+  }
+
+  /** Makes its calls reject once the signal aborts. */
+  endWith(signal: AbortSignal): void {
+    this.backlog.endWith(signal);
   }
 
   /** Takes in what has arrived, and waits for more until it has reached `revision`. */
@@ -58,7 +70,7 @@ export class Mirror {
           addressOf(change),
           change.type === 'put' ? change.entry : undefined,
         );
-        if (touched) this.agenda.note(touched);
+        if (touched && this.#takesNotes) this.agenda.note(touched);
       });
       this.cluster.revision = taken.revision;
       for (const own of this.#adopted) if (own <= taken.revision) this.#adopted.delete(own);
@@ -100,8 +112,13 @@ export class Mirror {
     return this.backlog.arrival(withinMs);
   }
 
+  /** Ends a wait in `changed`. */
+  wake(): void {
+    this.backlog.wake();
+  }
+
   close(): void {
-    this.backlog.subscription.close();
+    this.backlog.close();
   }
 }
 
