@@ -19,6 +19,10 @@ const TAGS = {
   operations: 'Health, access, metrics and backup.',
 };
 
+/** The plugin's own policy upgrades requests to HTTPS, which blanks the page on a plain gateway beyond loopback. */
+const DOCS_POLICY =
+  "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'";
+
 /** Describes every route that has an `operationId`, and serves that at /openapi.json and /docs. */
 export async function describeApi(app: App): Promise<void> {
   await app.register(swagger, {
@@ -50,7 +54,7 @@ export async function describeApi(app: App): Promise<void> {
     docs.get('/openapi.json', () => app.swagger());
     await docs.register(swaggerUi, {
       routePrefix: '/docs',
-      staticCSP: true,
+      staticCSP: DOCS_POLICY,
       theme: { title: 'Leasehold API' },
     });
   });

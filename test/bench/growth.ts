@@ -1,7 +1,10 @@
+import { fileURLToPath } from 'node:url';
+import { launch } from '../support/processes.js';
+import { startRedis } from '../support/redis.js';
 import { caller } from './support/drivers.js';
-import { fill, leaseIdOf } from './support/fill.js';
+import { leaseIdOf } from './support/fill.js';
 import { alternate, median, verdict } from './support/measure.js';
-import { inParallel, leasehold, withServers } from './support/servers.js';
+import { inParallel, withServers } from './support/servers.js';
 
 const SIZES = { small: 100_000, large: 1_000_000 };
 const keyOf = (index) => `/v1/keys/growth/${leaseIdOf(index)}`;
@@ -23,6 +26,14 @@ async function nextPage(call, path, cursors) {
   cursors[path] = (await call('GET', `${path}?cursor=${cursors[path] ?? ''}`)).nextCursor;
 }
 
+async function filled(kind, size) {
+  const redis = kind === 'redis' ? await startRedis() : undefined;
+  const program = fileURLToPath(new URL('support/filled-gateway.ts', import.meta.url));
+  const gateway = launch(process.execPath, ['--import', 'tsx', program, `${size}`, redis?.url ?? 'memory']);
+  const [url] = await gateway.printed(/http:\S+/, 600_000);
+  return { url, stop: () => Promise.all([gateway.stop(), redis?.stop()]) };
+}
+
 function timer(server, size, operation, samples) {
   const [call, cursors] = [caller(server.url, 1), {}];
   const once = async () => {
@@ -35,29 +46,24 @@ function timer(server, size, operation, samples) {
 
 export async function run() {
   for (const kind of ['memory', 'redis']) {
-    await withServers({ small: () => leasehold(kind), large: () => leasehold(kind) }, async (servers) => {
-      const sizes = Object.entries(SIZES);
-      for (const [name, size] of sizes) {
-        await fill(servers[name].url, size, (index) => [
-          'POST',
-          '/v1/leases',
-          { ttlMs: 3_600_000, id: leaseIdOf(index) },
-        ]);
-        await fill(servers[name].url, size, (index) => ['PUT', keyOf(index), { value: 'value' }]);
-      }
-      console.log(`\nOn ${kind}, the time with 1,000,000 leases and keys, of that with 100,000`);
-      for (const [title, operation] of Object.entries(OPERATIONS)) {
-        const samples = title.includes('page') ? 20 : 200;
-        const result = await alternate(
-          Object.fromEntries(
-            sizes.map(([name, size]) => [name, timer(servers[name], size, operation, samples)]),
-          ),
-          9,
-        );
-        verdict(`${title} (${result.median('large').toFixed(2)} ms)`, result.ratio('large', 'small'), {
-          atMost: 1.5,
-        });
-      }
-    });
+    await withServers(
+      { small: () => filled(kind, SIZES.small), large: () => filled(kind, SIZES.large) },
+      async (servers) => {
+        const sizes = Object.entries(SIZES);
+        console.log(`\nOn ${kind}, the time with 1,000,000 leases and keys, of that with 100,000`);
+        for (const [title, operation] of Object.entries(OPERATIONS)) {
+          const samples = title.includes('page') ? 20 : 200;
+          const result = await alternate(
+            Object.fromEntries(
+              sizes.map(([name, size]) => [name, timer(servers[name], size, operation, samples)]),
+            ),
+            9,
+          );
+          verdict(`${title} (${result.median('large').toFixed(2)} ms)`, result.ratio('large', 'small'), {
+            atMost: 1.5,
+          });
+        }
+      },
+    );
   }
 }

@@ -6,29 +6,37 @@ import { weighedLeasehold } from './support/memory.js';
 import { withServers } from './support/servers.js';
 
 const LEASES = 1_000_000;
-const BATCH = 2000;
+const BATCH = 5000;
 const TTL_MS = 30_000;
 const HOLD_MS = Number(process.env.BENCH_HOLD_SECONDS ?? 300) * 1000;
 
 async function hold(gateway) {
-  const call = caller(gateway.url, 1);
+  const call = caller(gateway.url, 32);
   const before = await gateway.memory();
   let [granted, lost, done] = [0, 0, false];
+
+  async function renewBatch(first) {
+    const ids = Array.from({ length: BATCH }, (_, index) => leaseIdOf(first + index));
+    const reply = await call('POST', '/v1/keepalive', { ids });
+    lost += reply.lost.length;
+  }
 
   /** Renews every lease granted so far, spread evenly over a third of the TTL. */
   async function renewAll() {
     const start = performance.now();
+    const calls = [];
     for (let first = 0; first < LEASES; first += BATCH) {
-      const ids = Array.from({ length: BATCH }, (_, index) => leaseIdOf(first + index));
-      if (first < granted) lost += (await call('POST', '/v1/keepalive', { ids })).lost.length;
+      // Not awaited: a million real clients would not wait for each other.
+      if (first < granted) calls.push(renewBatch(first));
       await sleep(start + (((first + BATCH) / LEASES) * TTL_MS) / 3 - performance.now());
     }
+    await Promise.all(calls);
   }
   const renewing = (async () => {
     while (!done) await renewAll();
   })();
-  for (; granted < LEASES; granted += 10 * BATCH) {
-    await fill(gateway.url, 10 * BATCH, (index) => [
+  for (; granted < LEASES; granted += BATCH) {
+    await fill(gateway.url, BATCH, (index) => [
       'POST',
       '/v1/leases',
       { ttlMs: TTL_MS, id: leaseIdOf(granted + index) },

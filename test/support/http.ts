@@ -25,6 +25,7 @@ export function httpClient(url, commonHeaders = {}) {
   }
 
   return {
+    url,
     call,
     get: (path, options = {}) => call('GET', path, undefined, options),
     delete: (path, options = {}) => call('DELETE', path, undefined, options),
