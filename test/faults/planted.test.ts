@@ -65,18 +65,12 @@ test('catches a store that never ends a lease', async () => {
 });
 
 test.each([
-  ['an old token that a loss started again is excused', { tokens: [2, 1, 2], lossAt: 0.5 }, 0],
-  ['the same with no loss is caught', { tokens: [2, 1, 2], lossAt: 9 }, 1],
-  ['a copy that ran on into a lost move is caught', { tokens: [1, 2, 1], lossAt: 0.5 }, 1],
-  ['one beside a placement of the new epoch is caught', { tokens: [7, 1, 7], lossAt: 0.5 }, 1],
-])('of two exclusive copies, %s', (_, { tokens, lossAt }, violations) => {
-  const at = (time: number) => ({ sent: time, received: time });
-  const history = {
-    losses: [at(lossAt)],
-    calls: [{ epoch: 5, ...at(10) }],
-    ticks: tokens.map((token, time) => ({ unit: EXCLUSIVE_UNIT, token, ...at(time) })),
-  };
-  expect(CHECKERS['One copy of an exclusive unit'](history).violations).toHaveLength(violations);
+  ['one after the other pass', [1, 1, 2], 0],
+  ['an old token that starts again beside its successor is caught', [2, 1, 2], 1],
+  ['one that runs on beside its successor is caught', [1, 2, 1], 1],
+])('of two exclusive copies, %s', (_, tokens, violations) => {
+  const ticks = tokens.map((token, time) => ({ unit: EXCLUSIVE_UNIT, token, sent: time, received: time }));
+  expect(CHECKERS['One copy of an exclusive unit']({ ticks }).violations).toHaveLength(violations);
 });
 
 test.each(Object.keys(CHECKERS))('a run that did nothing does not satisfy "%s"', (name) => {
