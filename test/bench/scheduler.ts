@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createParser } from 'eventsource-parser';
 import { serve } from '../support/cli.js';
-import { until } from '../support/processes.js';
 import { cpuMicroseconds, median, percentile, residentBytes, verdict, whole } from './support/measure.js';
 import { inParallel, leasehold, withServers } from './support/servers.js';
 
@@ -138,7 +137,7 @@ async function placeAndHandOver(front, machines) {
   const placeOne = await prober(front);
   const schedulers = [];
   const addScheduler = async () => {
-    schedulers.push(await serve(['--store', front.redis.url]));
+    schedulers.push(await serve(['--store', front.redis.url, '--log-level', 'debug']));
     return schedulers.at(-1);
   };
   try {
@@ -157,7 +156,7 @@ async function placeAndHandOver(front, machines) {
     ]) {
       const leader = schedulers.at(-1);
       const heir = await addScheduler();
-      await until(async () => (await heir.get('/readyz')).status === 200, 'the heir');
+      await heir.printed(/ready to take over/, PATIENCE_MS);
       leader.signal(signal);
       handOverMs[fate] = await placeOne();
       console.log(`  next unit placed ${whole(handOverMs[fate])} ms after the scheduler was ${fate}`);

@@ -38,6 +38,7 @@ export class Standby {
     while (!over.aborted) {
       try {
         this.#mirror = await Mirror.load(this.context);
+        this.context.log.debug('this gateway is ready to take over the scheduling');
         while (!over.aborted) {
           await this.#mirror.changed();
           await this.#mirror.catchUp(0);
