@@ -48,15 +48,16 @@ async function mass(driver, ttlS) {
     renewing = renewing.then(() => driver.renew(live));
   }, 1000);
   const late = await lateness(driver, 10_000, async (keyOf, dueAt) => {
-    const leases = await inParallel(
-      10_000,
-      async (index) => {
+    const leases = [];
+    while (leases.length < 10_000) {
+      const withKey = async (index) => {
         const lease = await driver.grant(ttlS);
-        await driver.put(keyOf(index), lease);
+        await driver.put(keyOf(leases.length + index), lease);
         return lease;
-      },
-      64,
-    );
+      };
+      leases.push(...(await inParallel(2500, withKey, 64)));
+      await driver.renewMany(leases);
+    }
     const start = performance.now();
     for (let first = 0; first < leases.length; first += 100) {
       await sleep(start + first / 11 - performance.now());
@@ -83,13 +84,13 @@ export function run() {
     );
     verdict("durable Redis, of etcd's", one.ratio('durable', 'etcd'), { atMost: 0.1 });
 
-    // The TTL only has to outlast the setting up.
+    // The TTL only has to outlast a quarter of the setting up.
     const title =
       "10,000 leases with keys, due within a second: the last one's lateness (no live lease was lost)";
     const all = await compareTimes(
       title,
       names,
-      (name) => mass(drivers[name], name === 'etcd' ? 20 : 10),
+      (name) => mass(drivers[name], name === 'etcd' ? 10 : 6),
       ROUNDS,
     );
     verdict("durable Redis, of etcd's", all.ratio('durable', 'etcd'), { atMost: 0.1 });

@@ -11,15 +11,9 @@ const STREAMS = 10_000;
 async function timeToReady(store) {
   const port = await freePort();
   const start = performance.now();
-  const gateway = command([
-    'serve',
-    '--port',
-    `${port}`,
-    '--store',
-    store,
-    '--store-prefix',
-    `start-${port}`,
-  ]);
+  const args = ['serve', '--port', `${port}`, '--store', store, '--store-prefix', `start-${port}`];
+  // Where this is set, any Node program first spends a tenth of a second on certificates.
+  const gateway = command(args, { env: { NODE_EXTRA_CA_CERTS: undefined } });
   await gateway.printed(/listening on/);
   await until(async () => (await fetch(`http://127.0.0.1:${port}/readyz`)).ok);
   const elapsedMs = performance.now() - start;
@@ -28,7 +22,8 @@ async function timeToReady(store) {
 }
 
 async function idlePercent(pid) {
-  await sleep(10_000);
+  // V8 compacts its heap once, some 20 s after a start. That is not the cost of being idle.
+  await sleep(30_000);
   const before = cpuMicroseconds(pid);
   await sleep(10_000);
   return (cpuMicroseconds(pid) - before) / 100_000;
