@@ -84,9 +84,16 @@ function etcdDriver(url: string, call) {
         throw new Error(`the run is void: etcd lost lease ${ID}`);
     },
     async renewMany(ids) {
-      const body = ids.map((ID) => JSON.stringify({ ID })).join('');
-      const replies = await (await fetch(`${url}/v3/lease/keepalive`, { method: 'POST', body })).text();
-      return ids.length - (replies.match(/"TTL"/g)?.length ?? 0);
+      let lost = 0;
+      // etcd sometimes ends its reply before it has read the whole body, so the rest is sent again.
+      for (let rest = ids; rest.length > 0; ) {
+        const body = rest.map((ID) => JSON.stringify({ ID })).join('');
+        const text = await (await fetch(`${url}/v3/lease/keepalive`, { method: 'POST', body })).text();
+        const replies = text.split('\n').filter((line) => line.includes('"result"'));
+        lost += replies.filter((reply) => !reply.includes('"TTL"')).length;
+        rest = rest.slice(replies.length);
+      }
+      return lost;
     },
     put: (key, lease = undefined) =>
       call('POST', '/v3/kv/put', { key: base64(key), value: base64('value'), lease }),
