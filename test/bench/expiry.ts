@@ -4,7 +4,7 @@ import { driverFor } from './support/drivers.js';
 import { compareTimes, percentile, verdict } from './support/measure.js';
 import { etcd, inParallel, STORES, withServers } from './support/servers.js';
 
-const ROUNDS = 3;
+const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 3);
 let round = 0;
 
 /**
@@ -90,7 +90,7 @@ export function run() {
     const all = await compareTimes(
       title,
       names,
-      (name) => mass(drivers[name], name === 'etcd' ? 10 : 6),
+      (name) => mass(drivers[name], name === 'etcd' ? 20 : 12),
       ROUNDS,
     );
     verdict("durable Redis, of etcd's", all.ratio('durable', 'etcd'), { atMost: 0.1 });
