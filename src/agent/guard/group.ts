@@ -1,16 +1,9 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Alarm, monotonicNow } from './clock.js';
 import { groupEnded, signalGroup } from './process-groups.js';
-import {
-  Alarm,
-  INHERITED_FDS,
-  type Job,
-  monotonicNow,
-  type Outcome,
-  type StdioMode,
-  type StreamName,
-} from './protocol.js';
+import { INHERITED_FDS, type Job, type Outcome, type StdioMode, type StreamName } from './protocol.js';
 
 /** How long output is awaited once a group is gone. A process that left the group may hold the pipe for ever. */
 const LAST_OUTPUT_MS = 1000;

@@ -1,17 +1,16 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import type { Term } from '../../client/term.js';
+import { Alarm, monotonicNow } from './clock.js';
 import { deferred } from './deferred.js';
 import {
-  Alarm,
   type Deadline,
   type Job,
-  monotonicNow,
   NEVER_GRANTED,
   type Order,
   type Report,
   type StdioMode,
 } from './protocol.js';
-import { type OutputListener, type Task, Tracked } from './task.js';
+import { type OutputListener, type Task, TaskState } from './task.js';
 
 export type { Job, Outcome, StreamName } from './protocol.js';
 export type { Task } from './task.js';
@@ -24,7 +23,7 @@ const POLITE_PERIOD = 0.2;
  * and all of them when this process dies. It needs nothing more from this process, which may be frozen.
  */
 export class Guard {
-  readonly #tasks = new Map<number, Tracked>();
+  readonly #tasks = new Map<number, TaskState>();
   readonly #cameUp = deferred<boolean>();
   #process: ChildProcess | undefined;
   #deadline: Deadline = NEVER_GRANTED;
@@ -74,7 +73,7 @@ export class Guard {
 
   run(job: Job, onOutput?: OutputListener): Task {
     const id = ++this.#lastId;
-    const task = new Tracked(job.exclusive, onOutput);
+    const task = new TaskState(job.exclusive, onOutput);
     if (!this.#process) this.#start();
     this.#tasks.set(id, task);
     this.#send({ type: 'run', id, job });

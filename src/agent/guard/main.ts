@@ -1,11 +1,10 @@
 // The guard's own process. It starts every job itself, so no job ever runs unguarded, and it has a session
 // of its own, so what kills or freezes its parent's process group passes it by.
 import { startBackstop } from './backstop.js';
+import { Alarm, monotonicNow } from './clock.js';
 import { failureToStart, Group } from './group.js';
 import {
-  Alarm,
   type Job,
-  monotonicNow,
   NEVER_GRANTED,
   type Order,
   type Outcome,

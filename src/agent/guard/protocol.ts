@@ -35,12 +35,14 @@ export interface Outcome {
 
 export type StreamName = 'stdout' | 'stderr';
 
+/** From the parent to the guard. */
 export type Order =
   | { type: 'run'; id: number; job: Job }
   | { type: 'signal'; id: number; signal: NodeJS.Signals }
   | { type: 'stop'; id: number }
   | { type: 'deadline'; deadline: Deadline };
 
+/** From the guard to its parent. */
 export type Report =
   | { type: 'ready' }
   | { type: 'started'; id: number; pid: number }
@@ -54,28 +56,5 @@ export type StdioMode = 'inherit' | 'capture';
 /** Where the guard finds its parent's standard streams. Node would change the mode of 0, 1 and 2. */
 export const INHERITED_FDS = [4, 5, 6];
 
+/** A deadline that has passed, so that no exclusive job may run. */
 export const NEVER_GRANTED: Deadline = { stopAt: 0, killAt: 0 };
-
-/** The longest delay that a Node timer takes. A longer one fires at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
-
-/** Milliseconds on a clock that every process of this machine shares. */
-export const monotonicNow = () => Number(process.hrtime.bigint() / 1000n) / 1000;
-
-/** Calls `action` once `monotonicNow()` has reached the instant that it was last set to. */
-export class Alarm {
-  #timer: NodeJS.Timeout | undefined;
-
-  constructor(private readonly action: () => void) {}
-
-  set(at: number): void {
-    this.clear();
-    const leftMs = at - monotonicNow();
-    if (leftMs <= 0) this.action();
-    else this.#timer = setTimeout(() => this.set(at), Math.min(Math.ceil(leftMs), MAX_TIMER_MS));
-  }
-
-  clear(): void {
-    clearTimeout(this.#timer);
-  }
-}

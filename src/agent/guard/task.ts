@@ -18,7 +18,7 @@ export interface Task {
 export type OutputListener = (stream: StreamName, text: string) => void;
 
 /** What the parent knows of one job. */
-export class Tracked {
+export class TaskState {
   readonly started = deferred<number | undefined>();
   readonly exited = deferred<Outcome>();
   readonly gone = deferred<Outcome>();
@@ -50,6 +50,7 @@ export class Tracked {
     if (this.#pid !== undefined) signalGroup(this.#pid, 'SIGKILL');
   }
 
+  /** The guard has died, so nobody else will stop the group or report its end. */
   async abandon(): Promise<void> {
     this.kill('guard died');
     if (this.#pid !== undefined) await groupEnded(this.#pid);
