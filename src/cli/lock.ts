@@ -1,7 +1,7 @@
 import { writeSync } from 'node:fs';
 import { hostname } from 'node:os';
 import type { Command } from 'commander';
-import { EXIT } from '../agent/lock/exit-codes.js';
+import { EXIT } from '../agent/lock/ending.js';
 import { connectionOf, withConnection } from './connection.js';
 import { parseDuration, ttlOption } from './duration.js';
 import { safeLine } from './text.js';

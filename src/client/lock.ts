@@ -1,7 +1,7 @@
 import type { Claim } from './claim.js';
 import { LeaseholdError, type Schemas } from './errors.js';
 import type { Lease } from './lease.js';
-import { onAbort } from './signals.js';
+import { Listeners, onAbort } from './signals.js';
 import { Tenure } from './tenure.js';
 import type { Term } from './term.js';
 
@@ -19,6 +19,9 @@ export class Lock {
   readonly #tenure: Tenure;
   /** The renewal after which the hold was last known to exist. */
   #confirmed: Term;
+  /** The latest renewal that counted for the lock, and who wants to hear of the next. */
+  #counted: Term;
+  readonly #extended = new Listeners<[Term]>();
   #checking: Term | undefined;
   #closed: Promise<void> | undefined;
 
@@ -30,6 +33,7 @@ export class Lock {
     this.fence = { lock: name, token };
     this.#claim = claim;
     this.#confirmed = lease.term;
+    this.#counted = lease.term;
     this.#tenure = new Tenure(lease.term.givesUpAt, () =>
       lease.signal.aborted
         ? lease.signal.reason
@@ -46,6 +50,15 @@ export class Lock {
     });
   }
 
+  /**
+   * Calls back with the term for which the lock is known to be held: now, and after each renewal that counts.
+   * It is static to keep it out of `leasehold/client`, which exports only the instance's type.
+   */
+  static follow(lock: Lock, callback: (term: Term) => void): void {
+    lock.#extended.add(callback);
+    if (!lock.signal.aborted) callback(lock.#counted);
+  }
+
   /** The signal fires first. If this throws, the client keeps trying for as long as the lease lasts. */
   release(): Promise<void> {
     this.#tenure.end(new LeaseholdError('released', `lock ${JSON.stringify(this.name)} was released`));
@@ -59,7 +72,7 @@ export class Lock {
    */
   #onRenewed(term: Term): void {
     const sameEpoch = term.epoch === this.#confirmed.epoch;
-    if (sameEpoch) this.#tenure.extend(term.givesUpAt);
+    if (sameEpoch) this.#extend(term);
     if (sameEpoch && (term.revision === this.#confirmed.revision || this.#checking)) return;
     void this.#check(term);
   }
@@ -71,7 +84,7 @@ export class Lock {
     if (this.#checking === term) this.#checking = undefined;
     if (found?.token === this.token) {
       if (term.sentAt > this.#confirmed.sentAt) this.#confirmed = term;
-      this.#tenure.extend(term.givesUpAt);
+      this.#extend(term);
     } else if (found) {
       this.#tenure.end(this.#lost(`is no longer held with token ${this.token}`));
       // A failover may have brought back an earlier hold of this lease.
@@ -79,6 +92,14 @@ export class Lock {
       // This frees the lease to ask for the lock again.
       await this.release().catch(() => {});
     }
+  }
+
+  #extend(term: Term): void {
+    this.#tenure.extend(term.givesUpAt);
+    // A slow check may end after a later renewal has counted.
+    if (this.signal.aborted || term.sentAt <= this.#counted.sentAt) return;
+    this.#counted = term;
+    this.#extended.call(term);
   }
 
   #lost(why: string): LeaseholdError {

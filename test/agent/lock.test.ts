@@ -105,6 +105,20 @@ describe.concurrent('leasehold lock', { timeout: 60_000 }, () => {
     await proxy.stop();
   });
 
+  it.for([
+    ['goes on in a new epoch in which it still finds its hold', 'kept', '200 OK', 0],
+    ['stops the command in a new epoch in which it cannot check its hold', 'unsure', '502 Bad Gateway', 76],
+  ])('%s', async ([, name, lookUp, code], { expect }) => {
+    const proxy = await startProxy(Number(new URL(gateway.url).port));
+    const run = lock(`http://127.0.0.1:${proxy.port}`, `${name} --ttl 4s`, 'echo running; sleep 6');
+    await run.printed(/running/);
+    proxy.rewrite = (reply) =>
+      reply.replace('"epoch":1', '"epoch":2').replace(/200 OK(?=.*"holders")/s, lookUp);
+    const exited = await run.exited;
+    await proxy.stop();
+    expect(exited).toBe(code);
+  });
+
   it('kills the command when its lease is revoked', async ({ expect }) => {
     const run = lock(gateway.url, 'revoked --ttl 4s', STUBBORN);
     const { group } = await pidsPrintedBy(run);

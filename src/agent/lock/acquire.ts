@@ -27,8 +27,9 @@ export async function acquire(client: Leasehold, request: LockRequest, signal: A
       return await client.lock(name, { lease, holder, limit, signal, waitMs: Math.max(deadline - now(), 0) });
     } catch (error) {
       await lease?.revoke({ timeoutMs: PARTING_CALL_MS }).catch(() => {});
-      const mayPass = hasCode(error, 'lease_lost', 'lease_not_found') || (failures > 0 && isPassing(error));
-      if (!mayPass || now() >= deadline) throw error;
+      const isWorthRetrying =
+        hasCode(error, 'lease_lost', 'lease_not_found') || (failures > 0 && isPassing(error));
+      if (!isWorthRetrying || now() >= deadline) throw error;
     }
     await pause(backoffMs(failures), signal);
     signal.throwIfAborted();
