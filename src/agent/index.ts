@@ -6,7 +6,7 @@ import { Scope } from '../client/signals.js';
 import { backoffMs, pause } from '../client/time.js';
 import { Guard } from './guard/index.js';
 import { MachineLease } from './machine-lease.js';
-import type { Assignment, AssignmentSet } from './units/assignment.js';
+import type { Assignment, AssignmentSet, PlacementRef } from './units/assignment.js';
 import { Units } from './units/index.js';
 
 /** A little more than the time between a gateway's heartbeats. */
@@ -110,7 +110,7 @@ export class Agent {
   async #follow(signal: AbortSignal): Promise<void> {
     for await (const { event, data } of this.#events(signal)) {
       if (event === 'assigned') this.#units.assign(data as Assignment);
-      if (event === 'unassigned') this.#units.unassign((data as { unit: string }).unit);
+      if (event === 'unassigned') this.#units.unassign(data as PlacementRef);
       if (event !== 'assignments') continue;
       const set = data as AssignmentSet;
       const lease = this.#lease;
@@ -118,10 +118,10 @@ export class Agent {
       if (set.lease !== lease?.id) return;
       this.#failures = 0;
       this.log.info(
-        { lease: set.lease, units: set.assignments.length },
+        { lease: set.lease, units: set.assignments.length + set.held.length },
         `joined as machine ${this.machine.id}`,
       );
-      this.#units.reconcile(set.assignments, set.stopping);
+      this.#units.reconcile(set);
       if (lease.isInDoubt) this.#units.killForgotten(set.stopping);
       lease.confirm();
     }

@@ -11,10 +11,15 @@ export interface Assignment {
   revision: number;
 }
 
+/** The data of the `unassigned` event. */
+export type PlacementRef = Pick<Assignment, 'unit' | 'token'>;
+
 /** The data of the `assignments` event, with which every connection starts. */
 export interface AssignmentSet {
   lease: string;
   assignments: Assignment[];
+  /** Still ours, but with new content that may turn out not to belong here. */
+  held: PlacementRef[];
   /** Units that the gateway still waits to hear have stopped. */
-  stopping: string[];
+  stopping: PlacementRef[];
 }

@@ -85,7 +85,7 @@ export class Duty {
     if (exclusive && guard.lapsed.aborted) {
       const message = "stopped, because the machine's lease could not be renewed and the unit is Exclusive";
       log.warn(message);
-      // Not `inactive`: if that arrived late, after the next start, it would let a move go ahead.
+      // Not `inactive`: the unit is still wanted here, and starts again once the lease is renewed.
       void this.#report('activating', 'waiting', { message });
       await unlessAborted(guard.resumed, stop);
       return undefined;

@@ -2,7 +2,7 @@ import type { Logger } from 'pino';
 import type { Api } from '../../client/index.js';
 import type { Host } from '../../unitfile/service.js';
 import type { Guard } from '../guard/index.js';
-import type { Assignment } from './assignment.js';
+import type { Assignment, AssignmentSet, PlacementRef } from './assignment.js';
 import { Duty, type Ending, type Surroundings } from './duty.js';
 import { Reporter } from './reporter.js';
 import { Turns } from './turns.js';
@@ -20,30 +20,36 @@ export class Units {
   ) {}
 
   /** Takes the whole set. */
-  reconcile(assignments: Assignment[], stopping: string[]): void {
-    const wanted = new Set(assignments.map(({ unit }) => unit));
-    for (const unit of new Set([...this.#slots.keys(), ...stopping]))
-      if (!wanted.has(unit)) this.unassign(unit);
+  reconcile({ assignments, held, stopping }: AssignmentSet): void {
+    const listed = new Set([...assignments, ...held, ...stopping].map(({ unit }) => unit));
+    for (const [unit, { token }] of this.#slots) if (!listed.has(unit)) this.unassign({ unit, token });
+    for (const gone of stopping) this.unassign(gone);
+    for (const { unit, token } of held) {
+      const slot = this.#slots.get(unit);
+      if (slot?.token === token) slot.around.reporter.repeat();
+      else if (slot) this.unassign({ unit, token });
+    }
     for (const assignment of assignments) {
       this.assign(assignment);
-      this.#slot(assignment.unit).around.reporter.repeat();
+      this.#slot(assignment).around.reporter.repeat();
     }
   }
 
   /** Follows `reconcile` if the store may have lost history: it waits for no copy that it has forgotten. */
-  killForgotten(stopping: string[]): void {
-    for (const [unit, slot] of this.#slots) if (!stopping.includes(unit)) slot.killIfUnplaced();
+  killForgotten(stopping: PlacementRef[]): void {
+    const awaited = new Set(stopping.map(({ unit }) => unit));
+    for (const [unit, slot] of this.#slots) if (!awaited.has(unit)) slot.killIfUnplaced();
   }
 
   assign(assignment: Assignment): void {
-    this.#slot(assignment.unit).assign(assignment);
+    this.#slot(assignment).assign(assignment);
   }
 
-  unassign(unit: string): void {
-    const slot = this.#slot(unit);
+  unassign(gone: PlacementRef): void {
+    const slot = this.#slot(gone);
     void slot.stop().then(async (isLatest) => {
-      if (!isLatest() || !(await slot.around.reporter.clear())) return;
-      if (isLatest()) this.#slots.delete(unit);
+      if (isLatest()) await slot.around.reporter.clear(gone.token);
+      if (isLatest()) this.#slots.delete(gone.unit);
     });
   }
 
@@ -52,15 +58,16 @@ export class Units {
     await Promise.all([...this.#slots.values()].map((slot) => slot.stop()));
   }
 
-  #slot(unit: string): Slot {
+  #slot({ unit, token }: PlacementRef): Slot {
     const { api, guard, host } = this;
     let slot = this.#slots.get(unit);
     if (!slot) {
       const log = this.log.child({ unit });
       const reporter = new Reporter(api, this.#turns, { name: unit, machineId: host.machineId }, log);
-      slot = new Slot({ guard, host, log, reporter });
+      slot = new Slot({ guard, host, log, reporter }, token);
       this.#slots.set(unit, slot);
     }
+    slot.token = token;
     return slot;
   }
 }
@@ -73,7 +80,11 @@ class Slot {
   #current = new AbortController();
   #over: Promise<void> = Promise.resolve();
 
-  constructor(readonly around: Surroundings) {}
+  constructor(
+    readonly around: Surroundings,
+    /** Of the placement that the gateway last spoke of. */
+    public token: number,
+  ) {}
 
   assign(next: Assignment): void {
     const before = this.#assignment;

@@ -4,8 +4,6 @@ import type { Api } from '../../client/index.js';
 import { backoffMs, pause } from '../../client/time.js';
 import type { Turns } from './turns.js';
 
-/** A call that got no answer may land late, on top of a newer one. So the newest is sent again after this long. */
-const LATE_CALL_MS = 2000;
 /** The gateway's limits on a state. */
 const MAX_MESSAGE_LENGTH = 8192;
 const MAX_WARNINGS = 64;
@@ -21,7 +19,12 @@ interface UnitState {
   warnings?: string[];
 }
 
+/** Shared by all reporters, as a unit may get a new one while it keeps its token. */
+let lastSequence = 0;
+
 interface Report {
+  /** A call that got no answer may land late, after a newer one. By this the gateway knows to refuse it. */
+  order: { token: number; sequence: number };
   /** Absent once the machine no longer has the unit. */
   state?: UnitState;
   launched: boolean;
@@ -45,12 +48,12 @@ export class Reporter {
 
   /** Resolves with false if the gateway refuses the state, or a later report overtakes it. */
   report(state: UnitState, launched: boolean): Promise<boolean> {
-    return this.#post(withinLimits(state), launched);
+    return this.#post(state.token, withinLimits(state), launched);
   }
 
   /** Says that the unit has stopped and is gone from here, which lets it start elsewhere. */
-  clear(): Promise<boolean> {
-    return this.#post(undefined, false);
+  clear(token: number): Promise<boolean> {
+    return this.#post(token, undefined, false);
   }
 
   /** Repeats the latest report, for a store that may have lost it. */
@@ -60,11 +63,11 @@ export class Reporter {
     void this.#send();
   }
 
-  #post(state: UnitState | undefined, launched: boolean): Promise<boolean> {
+  #post(token: number, state: UnitState | undefined, launched: boolean): Promise<boolean> {
     this.#latest?.settle(false);
-    if (state?.token !== this.#latest?.state?.token) this.#beating = undefined;
+    if (token !== this.#latest?.order.token) this.#beating = undefined;
     return new Promise((settle) => {
-      this.#latest = { state, launched, settle };
+      this.#latest = { order: { token, sequence: ++lastSequence }, state, launched, settle };
       void this.#send();
     });
   }
@@ -91,18 +94,18 @@ export class Reporter {
       this.#sent = report;
     }
     this.#sending = false;
-    if (failures > 0) setTimeout(() => this.#latest?.state && this.repeat(), LATE_CALL_MS).unref();
   }
 
   /** The state goes first: a heartbeat alone would show a launched unit of which nothing can be read. */
-  async #deliver({ state, launched }: Report): Promise<void> {
+  async #deliver({ order, state, launched }: Report): Promise<void> {
     const { api } = this;
     const params = { path: this.path };
-    if (state) await api.PUT('/v1/units/{name}/states/{machineId}', { params, body: state });
-    else await api.DELETE('/v1/units/{name}/states/{machineId}', { params });
+    const removal = { params: { ...params, query: order } };
+    if (state) await api.PUT('/v1/units/{name}/states/{machineId}', { params, body: { ...state, ...order } });
+    else await api.DELETE('/v1/units/{name}/states/{machineId}', removal);
     if (launched === this.#beating) return;
-    if (launched) await api.PUT('/v1/units/{name}/heartbeats/{machineId}', { params, body: {} });
-    else await api.DELETE('/v1/units/{name}/heartbeats/{machineId}', { params });
+    if (launched) await api.PUT('/v1/units/{name}/heartbeats/{machineId}', { params, body: order });
+    else await api.DELETE('/v1/units/{name}/heartbeats/{machineId}', removal);
     this.#beating = launched;
   }
 }

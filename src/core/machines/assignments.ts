@@ -30,19 +30,23 @@ export interface Assignment {
   revision: Revision;
 }
 
+export type PlacementRef = Pick<Assignment, 'unit' | 'token'>;
+
 export interface AssignmentSet {
   machineId: string;
   lease: string;
   assignments: Assignment[];
+  /** Still placed here, but with an edit that the scheduler has yet to check. The machine leaves them as they are. */
+  held: PlacementRef[];
   /** Units taken off this machine that it has yet to report stopped. */
-  stopping: string[];
+  stopping: PlacementRef[];
   revision: Revision;
 }
 
 export interface AssignmentListener {
   onAssignments(set: AssignmentSet): void;
   onAssigned(assignment: Assignment): void;
-  onUnassigned(gone: { unit: string; token: Revision }): void;
+  onUnassigned(gone: PlacementRef): void;
   /** The machine left, history was lost, or with `error` the store failed. Following again starts afresh. */
   onEnd(error?: unknown): void;
 }
@@ -128,7 +132,8 @@ interface Finding {
 class Follower {
   readonly #tracked = new Set<string>();
   readonly #stale = new Set<string>();
-  readonly #sent = new Map<string, Pick<Assignment, 'token' | 'revision' | 'finished'>>();
+  /** Of a held unit, only the token has been sent. */
+  readonly #sent = new Map<string, Pick<Assignment, 'token'> & Partial<Assignment>>();
   /** By unit, the token that the machine was last told to give up. */
   readonly #dismissed = new Map<string, Revision>();
   #subscription: Subscription | undefined;
@@ -143,18 +148,24 @@ class Follower {
 
   async start(units: string[], lease: string, revision: Revision): Promise<void> {
     const { machineId } = this;
-    const assignments: Assignment[] = [];
-    try {
-      for (const found of await this.#read(units)) {
-        if (found.assignment) assignments.push(found.assignment);
-        else if (found.stopping) this.#dismissed.set(found.unit, found.stopping);
-      }
-    } catch (error) {
+    const findings = await this.#read(units).catch((error) => {
       this.close();
       throw error;
-    }
+    });
     if (this.#closed) return;
-    for (const assignment of assignments) this.#remember(assignment);
+    const set: AssignmentSet = { machineId, lease, assignments: [], held: [], stopping: [], revision };
+    for (const { unit, assignment, admitted, stopping } of findings) {
+      if (assignment && admitted) {
+        set.assignments.push(assignment);
+        this.#remember(assignment);
+      } else if (assignment) {
+        set.held.push({ unit, token: assignment.token });
+        this.#sent.set(unit, { token: assignment.token });
+      } else if (stopping) {
+        set.stopping.push({ unit, token: stopping });
+        this.#dismissed.set(unit, stopping);
+      }
+    }
     this.#subscription = this.feed.context.feed.watch(revision, {
       prefixes: [machineKeys.key(machineId), assignmentKeys.key(machineId)],
       fresh: true,
@@ -162,8 +173,7 @@ class Follower {
       onReset: () => this.end(),
       onError: (error) => this.end(error),
     });
-    const stopping = [...this.#dismissed.keys()];
-    this.listener.onAssignments({ machineId, lease, assignments, stopping, revision });
+    this.listener.onAssignments(set);
     this.#catchUp().catch((error) => this.end(error));
   }
 
@@ -212,10 +222,10 @@ class Follower {
     const sent = this.#sent.get(unit);
     // A move waits for this machine's word, so it hears of the stop even if it never heard of the unit.
     const untold = stopping === this.#dismissed.get(unit) ? undefined : stopping;
-    const over = sent && sent.token !== assignment?.token ? sent.token : untold;
+    const over = sent && sent.token !== assignment?.token ? (stopping ?? sent.token) : untold;
     if (over !== undefined) {
       this.#sent.delete(unit);
-      this.#dismissed.set(unit, stopping ?? over);
+      this.#dismissed.set(unit, over);
       this.listener.onUnassigned({ unit, token: over });
     }
     if (!this.#tracked.has(unit)) this.#dismissed.delete(unit);

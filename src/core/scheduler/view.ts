@@ -5,11 +5,11 @@ import type { Space } from '../keyspace.js';
 import { decodeLoad, decodeMachine, ledgerKeys, machineKeys } from '../machines/records.js';
 import { listSpan, pages } from '../paging.js';
 import { entryOf, readHeader, resultOf } from '../transactions.js';
+import { isBusy } from '../units/activity.js';
 import { readEach } from '../units/reads.js';
 import {
   activityKeys,
   assignmentKeys,
-  BUSY,
   decodePlacement,
   decodeUnitView,
   finishedKey,
@@ -52,7 +52,7 @@ const absorbFinish: Absorber = (cluster, [unit = '', machineId], entry) => {
 };
 
 const absorbActivity: Absorber = (cluster, [machineId = '', unit = ''], entry) => {
-  const activity = entry && { busy: entry.value === BUSY, revision: entry.modRevision };
+  const activity = entry && { busy: isBusy(entry.value), revision: entry.modRevision };
   cluster.editHost(machineId, (host) => setOrDelete(host.activity, unit, activity));
   return { kind: 'activity', unit, machineId };
 };

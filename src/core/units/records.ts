@@ -1,4 +1,4 @@
-import { type Bytes, fromJson, fromText, toJson } from '../../store/bytes.js';
+import { type Bytes, fromJson, toJson } from '../../store/bytes.js';
 import type { Entry, Put, Revision } from '../../store/contract.js';
 import { expandSpecifiers, isTemplate } from '../../unitfile/name.js';
 import { parseRuleText, type Rules, ruleTextOf } from '../../unitfile/rules.js';
@@ -23,7 +23,7 @@ export const stateKeys = spaces.units.within('state');
 /** By unit and machine: `{ttlMs?}`. */
 export const heartbeatKeys = spaces.units.within('heartbeat');
 /**
- * By machine and unit: BUSY or IDLE. It indexes the states, and outlasts a destroyed unit's, since the
+ * By machine and unit: an `Activity`. It indexes the states, and outlasts a destroyed unit's, since the
  * machine has yet to stop that unit.
  */
 export const activityKeys = spaces.units.within('activity');
@@ -31,9 +31,6 @@ export const activityKeys = spaces.units.within('activity');
 /** Rewritten whenever a unit is edited, destroyed or placed, so that one guard can stand for many. */
 export const lastChangeKey = spaces.units.key('last-change');
 export const NOTE_CHANGE: Put = { op: 'put', key: lastChangeKey };
-
-export const BUSY = fromText('busy');
-export const IDLE = fromText('idle');
 
 /** Marks a run-once unit as done: everywhere, or a global one on one machine. */
 export const finishedKey = (unit: string, machineId = '') => finishedKeys.key(unit, machineId);

@@ -6,18 +6,18 @@ import { ignoring, quote, Refusal } from '../errors.js';
 import { internalLeaseId } from '../leases/ids.js';
 import { machineKeys, machineNotFound } from '../machines/records.js';
 import { listSpan, type Page, type PageQuery } from '../paging.js';
+import type { Phase } from '../scheduler/model.js';
 import { atRevision, entryOf, RACED, untilWon } from '../transactions.js';
+import { decodeActivity, encodeActivity, orderAfter, type ReportOrder, refuseIfLate } from './activity.js';
 import type { Placements } from './placements.js';
 import { readEach } from './reads.js';
 import {
   activityKeys,
-  BUSY,
   decodeState,
   decodeUnit,
   decodeWhereabouts,
   finishedKey,
   heartbeatKeys,
-  IDLE,
   placementKeys,
   planningView,
   type StateRecord,
@@ -32,9 +32,10 @@ export const MAX_MESSAGE_LENGTH = 8192;
 export const MAX_WARNINGS = 64;
 export const MAX_WARNING_LENGTH = 512;
 
-export interface StateReport extends StateRecord {
-  /** Refuses the report, as `fenced`, unless the unit is still on this machine with this token. */
-  token?: Revision;
+export interface StateReport extends StateRecord, ReportOrder {}
+
+export interface Heartbeat extends ReportOrder {
+  ttlMs?: number;
 }
 
 const STATE_FILTERS = ['name', 'machineId', 'hash', 'loadState', 'activeState', 'subState'] as const;
@@ -55,22 +56,18 @@ export class Reports {
     const key = stateKeys.key(name, machineId);
     const stopped = activeState === 'inactive';
     return untilWon(async () => {
-      const { unit, machineLease, placement, before, unchanged } = await this.#read(name, machineId, key);
+      const found = await this.#read(name, machineId, key);
+      const { unit, machineLease, placement, before, unchanged } = found;
+      if (machineLease === undefined) throw unit ? machineNotFound(machineId) : unitNotFound(name);
       if (!unit) {
         if (!stopped || !placement) throw unitNotFound(name);
         // The last word on a destroyed unit is heard, but not kept.
-        const revision = await this.removeState(name, machineId);
+        const revision = await this.removeState(name, machineId, report);
         return { name, machineId, ...state, revision };
       }
-      // A placement that is still waiting has its token, but no leave to start.
-      const given =
-        placement && placement.phase !== 'waiting' && (token ?? placement.token) === placement.token;
-      if (token !== undefined && !given && !stopped) {
-        throw new Refusal(
-          'fenced',
-          `token ${token} does not place unit ${quote(name)} on machine ${quote(machineId)}`,
-        );
-      }
+      const given = isGiven(placement, token);
+      if (token !== undefined && !given && !stopped) throw notGiven(token, name, machineId);
+      refuseIfLate(report, found);
       if (token !== undefined && activeState === 'activating' && planningView(unit).rules.exclusive) {
         unchanged.push(await this.#outOfQuarantine(name));
       }
@@ -79,8 +76,11 @@ export class Reports {
       const same = before?.value === value && before.lease === lease;
       if (!same) {
         ops.push({ op: 'put', key, value, lease });
-        ops.push({ op: 'put', key: activityKeys.key(machineId, name), value: stopped ? IDLE : BUSY, lease });
         if (given && hasFinished(unit, state)) ops.push(markFinished(unit, machineId));
+      }
+      const activity = encodeActivity({ busy: !stopped, ...orderAfter(report, found) });
+      if (!same || activity !== (found.last && encodeActivity(found.last))) {
+        ops.push({ op: 'put', key: activityKeys.key(machineId, name), value: activity, lease });
       }
       const revision = await this.#write(unchanged, ops);
       if (revision === RACED) return RACED;
@@ -90,18 +90,11 @@ export class Reports {
   }
 
   /** Says that the machine no longer has the unit. It succeeds whether or not either still exists. */
-  async removeState(name: string, machineId: string): Promise<Revision> {
-    const result = await this.context.store.transact({
-      ops: [
-        { op: 'range', key: placementKeys.key(name, machineId) },
-        { op: 'delete', key: stateKeys.key(name, machineId) },
-        { op: 'delete', key: activityKeys.key(machineId, name) },
-      ],
-    });
-    const placed = entryOf(result);
-    if (placed && decodeWhereabouts(placed).phase === 'stopping')
-      await this.placements.release(name, machineId);
-    return result.revision;
+  async removeState(name: string, machineId: string, order: ReportOrder = {}): Promise<Revision> {
+    const keys = [stateKeys.key(name, machineId), activityKeys.key(machineId, name)];
+    const { revision, placement } = await this.#remove(name, machineId, order, keys);
+    if (placement?.phase === 'stopping') await this.placements.release(name, machineId);
+    return revision;
   }
 
   /** In order of unit and then machine. */
@@ -131,19 +124,34 @@ export class Reports {
   }
 
   /** Says that the machine has launched the unit. */
-  async beat(name: string, machineId: string, ttlMs?: number): Promise<void> {
+  async beat(name: string, machineId: string, heartbeat: Heartbeat = {}): Promise<void> {
+    const { token, ttlMs } = heartbeat;
     const key = heartbeatKeys.key(name, machineId);
     await untilWon(async () => {
-      const { unit, machineLease, before, unchanged } = await this.#read(name, machineId, key);
+      const found = await this.#read(name, machineId, key);
+      const { unit, machineLease, placement, before, unchanged } = found;
       if (!unit) throw unitNotFound(name);
+      if (machineLease === undefined) throw machineNotFound(machineId);
+      if (token !== undefined && !isGiven(placement, token)) throw notGiven(token, name, machineId);
+      refuseIfLate(heartbeat, found);
       const { lease, ops } = leaseFor(ttlMs, before, machineLease);
       if (before?.lease !== lease) ops.push({ op: 'put', key, value: fromJson({ ttlMs }), lease });
       return this.#write(unchanged, ops);
     });
   }
 
-  async clearHeartbeat(name: string, machineId: string): Promise<void> {
-    await this.context.store.transact({ ops: [{ op: 'delete', key: heartbeatKeys.key(name, machineId) }] });
+  async clearHeartbeat(name: string, machineId: string, order: ReportOrder = {}): Promise<void> {
+    await this.#remove(name, machineId, order, [heartbeatKeys.key(name, machineId)]);
+  }
+
+  #remove(name: string, machineId: string, order: ReportOrder, keys: Bytes[]) {
+    const ops = keys.map((key): Op => ({ op: 'delete', key }));
+    return untilWon(async () => {
+      const found = await this.#read(name, machineId);
+      refuseIfLate(order, found);
+      const revision = await this.#write(found.unchanged, ops);
+      return revision === RACED ? RACED : { revision, placement: found.placement };
+    });
   }
 
   /**
@@ -159,21 +167,24 @@ export class Reports {
     );
   }
 
-  async #read(name: string, machineId: string, reportKey: Bytes) {
+  async #read(name: string, machineId: string, reportKey?: Bytes) {
     const keys = [
       unitKeys.key(name),
       machineKeys.key(machineId),
       placementKeys.key(name, machineId),
-      reportKey,
+      activityKeys.key(machineId, name),
+      ...(reportKey ? [reportKey] : []),
     ];
     const read = await this.context.store.transact({ ops: keys.map((key) => ({ op: 'range', key })) });
     const entries = keys.map((_, index) => entryOf(read, index));
-    const [stored, machine, placed, before] = entries;
-    if (machine?.lease === undefined) throw stored ? machineNotFound(machineId) : unitNotFound(name);
+    const [stored, machine, placed, activity, before] = entries;
     return {
+      name,
+      machineId,
       unit: stored && decodeUnit(stored),
-      machineLease: machine.lease,
+      machineLease: machine?.lease,
       placement: placed && decodeWhereabouts(placed),
+      last: activity && decodeActivity(activity.value),
       before,
       unchanged: keys.map((key, index) => atRevision(key, entries[index]?.modRevision ?? 0)),
     };
@@ -184,6 +195,14 @@ export class Reports {
     return result?.succeeded ? result.revision : RACED;
   }
 }
+
+/** A placement that is still waiting has its token, but no leave to start. */
+function isGiven(placement: { phase: Phase; token: Revision } | undefined, token: Revision | undefined) {
+  return placement && placement.phase !== 'waiting' && (token ?? placement.token) === placement.token;
+}
+
+const notGiven = (token: Revision, name: string, machineId: string) =>
+  new Refusal('fenced', `token ${token} does not place unit ${quote(name)} on machine ${quote(machineId)}`);
 
 /** The lease for a report: its machine's, or with a TTL one of its own, which the same TTL renews. */
 function leaseFor(

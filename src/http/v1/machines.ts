@@ -196,14 +196,16 @@ export const machineRoutes: Routes = (app, services) => {
       schema: {
         operationId: 'streamAssignments',
         summary: "Follow a machine's units",
-        description: 'An assignment is `{unit, options, hash, desiredState, token, finished, revision}`.',
+        description:
+          'An assignment is `{unit, options, hash, desiredState, token, finished, revision}`. `held` and ' +
+          '`stopping` list `{unit, token}`: units to leave as they are for now, and units to stop and report.',
         tags,
         params,
         querystring: query({ ticket: Type.Optional(Ticket) }),
         response: {
           200: eventStream(
-            '`assignments`, with `{machineId, lease, assignments, stopping, revision}`; then `assigned`, with an ' +
-              'assignment, `unassigned`, with `{unit, token}`, and `heartbeat`. It ends when the machine leaves.',
+            '`assignments`, with `{machineId, lease, assignments, held, stopping, revision}`; then `assigned`, with ' +
+              'an assignment, `unassigned`, with `{unit, token}`, and `heartbeat`. It ends when the machine leaves.',
           ),
           ...problems('machine_not_found'),
         },

@@ -45,6 +45,15 @@ const reported = {
   ttlMs: ReportTtlMs,
 };
 
+const order = {
+  token: Type.Optional(
+    int64("The assignment's. With it, a call that lands after a later placement's report is `fenced`.", 1),
+  ),
+  sequence: Type.Optional(
+    int64('Orders the calls of one token: a call is `fenced` once a state with a higher one has landed.'),
+  ),
+};
+
 const example = {
   hash: 'e0b0a3b5d1a5d5c3f7e4b8a9c2d6f1e3a7b4c8d2',
   loadState: 'loaded',
@@ -52,16 +61,7 @@ const example = {
   subState: 'running',
 };
 
-const UnitStateReport = input(
-  'UnitStateReport',
-  {
-    ...reported,
-    token: Type.Optional(
-      int64("The assignment's. Unless it is `inactive`, the report is `fenced` once that is over.", 1),
-    ),
-  },
-  { examples: [example] },
-);
+const UnitStateReport = input('UnitStateReport', { ...reported, ...order }, { examples: [example] });
 
 const UnitState = output(
   'UnitState',
@@ -72,7 +72,11 @@ const UnitState = output(
   },
 );
 
-const UnitHeartbeat = input('UnitHeartbeat', { ttlMs: ReportTtlMs }, { examples: [{ ttlMs: 30000 }] });
+const UnitHeartbeat = input(
+  'UnitHeartbeat',
+  { ttlMs: ReportTtlMs, ...order },
+  { examples: [{ ttlMs: 30000 }] },
+);
 
 export const reportRoutes: Routes = (app, { reports }) => {
   app.put(
@@ -83,7 +87,8 @@ export const reportRoutes: Routes = (app, { reports }) => {
         operationId: 'putUnitState',
         summary: "Report a unit's state",
         description:
-          'Report `activating`, with the token, before starting a unit: a move then waits for its stop.',
+          'Report `activating`, with the token, before starting a unit: a move then waits for its stop. ' +
+          'Once that placement is over, any state but `inactive` is `fenced`.',
         tags,
         params,
         body: UnitStateReport,
@@ -106,11 +111,12 @@ export const reportRoutes: Routes = (app, { reports }) => {
         description: 'A move that was waiting for this machine goes ahead.',
         tags,
         params,
-        response: { 204: NoContent },
+        querystring: query(order),
+        response: { 204: NoContent, ...problems('fenced') },
       },
     },
-    async ({ params: { name, machineId } }, reply) => {
-      await reports.removeState(name, machineId);
+    async ({ params: { name, machineId }, query }, reply) => {
+      await reports.removeState(name, machineId, query);
       reply.code(204);
     },
   );
@@ -148,11 +154,11 @@ export const reportRoutes: Routes = (app, { reports }) => {
         tags,
         params,
         body: UnitHeartbeat,
-        response: { 204: NoContent, ...problems('unit_not_found', 'machine_not_found') },
+        response: { 204: NoContent, ...problems('unit_not_found', 'machine_not_found', 'fenced') },
       },
     },
     async ({ params: { name, machineId }, body }, reply) => {
-      await reports.beat(name, machineId, body.ttlMs);
+      await reports.beat(name, machineId, body);
       reply.code(204);
     },
   );
@@ -166,11 +172,12 @@ export const reportRoutes: Routes = (app, { reports }) => {
         summary: "Withdraw a machine's heartbeat",
         tags,
         params,
-        response: { 204: NoContent },
+        querystring: query(order),
+        response: { 204: NoContent, ...problems('fenced') },
       },
     },
-    async ({ params: { name, machineId } }, reply) => {
-      await reports.clearHeartbeat(name, machineId);
+    async ({ params: { name, machineId }, query }, reply) => {
+      await reports.clearHeartbeat(name, machineId, query);
       reply.code(204);
     },
   );

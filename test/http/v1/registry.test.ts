@@ -284,6 +284,22 @@ onBothRegistries(
       stream.close();
     });
 
+    test('a stream that opens after an edit of the rules gets no content until that is checked', async () => {
+      await Promise.all([join('m1'), submit('a.service'), submit('b.service')]);
+      const [a, b] = [(await place('a.service', 'm1')).body, (await place('b.service', 'm1')).body];
+      await Promise.all([submit('a.service', ['MachineID=m2']), submit('b.service', ['MachineID=m2'])]);
+      const stream = await gateway.stream('/v1/machines/m1/events');
+      expect((await stream.next()).data).toMatchObject({
+        assignments: [],
+        held: [a, b].map(({ unit, token }) => ({ unit, token })),
+      });
+      const { hash } = await submit('a.service');
+      expect(await stream.next()).toMatchObject({ event: 'assigned', data: { hash, token: a.token } });
+      await must('DELETE', '/v1/placements/b.service');
+      expect(await stream.next()).toMatchObject({ event: 'unassigned', data: { token: b.token } });
+      stream.close();
+    });
+
     describe('reports', () => {
       test("give the current state only from the unit's own machine, and only while they live", async () => {
         await Promise.all([join('m1'), join('m2'), submit('a.service')]);

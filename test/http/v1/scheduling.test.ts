@@ -77,7 +77,10 @@ onBothRegistries('scheduling', (gateway) => {
       const { token } = (await old.next('unassigned')).data;
       expect(await layout()).toEqual({});
       expect((await explain('a.service')).summary).toContain('m1 reports');
-      expect((await follow('m1')).first).toMatchObject({ assignments: [], stopping: ['a.service'] });
+      expect((await follow('m1')).first).toMatchObject({
+        assignments: [],
+        stopping: [{ unit: 'a.service', token }],
+      });
       expect(next.events.map(({ event }) => event)).not.toContain('assigned');
 
       await stopped('a.service', 'm1');
