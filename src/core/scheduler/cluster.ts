@@ -67,10 +67,10 @@ export class Cluster {
     return this.#placements.get(unit) ?? NO_PLACEMENTS;
   }
 
-  /** Where a unit is or is going, apart from the machine `except`. */
-  currentPlacement(unit: string, except?: string): Placement | undefined {
+  /** Where a unit is or is going. */
+  currentPlacement(unit: string): Placement | undefined {
     for (const placement of this.placementsOf(unit).values()) {
-      if (isCurrent(placement) && placement.machineId !== except) return placement;
+      if (isCurrent(placement)) return placement;
     }
     return undefined;
   }

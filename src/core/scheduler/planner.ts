@@ -79,8 +79,10 @@ function review(draft: Draft, search: Search, unit: string, wanted: Applicant | 
 
 function mustLeave(cluster: Cluster, placement: Placement, wanted: Applicant, host: Host): boolean {
   if (placement.ruleText === wanted.ruleText) return whyNotStay(wanted, host) !== undefined;
-  const wasGlobal = !wanted.rules.global && cluster.currentPlacement(wanted.unit, host.id) !== undefined;
-  return wasGlobal || followsItself(wanted, cluster) || whyNotChange(wanted, host) !== undefined;
+  // A unit that was global: its new content may not start while any other copy is left, even one that is stopping.
+  const oneOfMany =
+    !wanted.rules.global && placement.phase === 'assigned' && cluster.placementsOf(wanted.unit).size > 1;
+  return oneOfMany || followsItself(wanted, cluster) || whyNotChange(wanted, host) !== undefined;
 }
 
 function findHome(draft: Draft, search: Search, wanted: Applicant): Pending | undefined {

@@ -63,8 +63,6 @@ class World {
   running = new Set();
   /** The units and machines that this round's operations gave a reason to change. */
   disturbed = new Set();
-  /** Units that were global at some point in this round, and so may still run in several places. */
-  wasGlobal = new Set();
 
   async apply({ kind, id, name, ...fields }) {
     const { leases, machines, units, placements } = this.core;
@@ -112,8 +110,7 @@ class World {
       for (const { unit, machineId, token } of items) {
         if (this.running.has(`${unit} ${machineId}`)) continue;
         const elsewhere = [...this.running].filter((pair) => pair.startsWith(unit));
-        if (!this.units.get(unit).global && !this.wasGlobal.has(unit))
-          expect(elsewhere, 'a second copy').toEqual([]);
+        if (!this.units.get(unit).global) expect(elsewhere, 'a second copy').toEqual([]);
         const state = { hash: '', loadState: 'loaded', activeState: 'active', subState: 'running', token };
         await reports.saveState(unit, machineId, state);
         this.running.add(`${unit} ${machineId}`);
@@ -201,11 +198,9 @@ test('through random joins, losses and edits, no rule breaks, planning settles, 
       for (const operations of script) {
         const replaced = new Set(replacedNow());
         world.disturbed.clear();
-        world.wasGlobal = new Set([...world.units.keys()].filter((name) => world.units.get(name).global));
         for (const each of operations) {
           await world.apply(each);
           replaced.add(each.rules?.replaces);
-          if (each.rules?.global) world.wasGlobal.add(each.name);
         }
         const placed = await world.settle();
         await world.checkRules(placed);

@@ -109,6 +109,16 @@ onBothRegistries('scheduling', (gateway) => {
       await expect(report('a.service', 'm1', 'activating', { token })).rejects.toThrow('fenced');
     });
 
+    test('as does a unit that is global no longer', async () => {
+      await running(['Global=true']);
+      await layout();
+      await report('a.service', 'm2');
+      await submit('a.service', ['Exclusive=true']);
+      expect(await layout()).toEqual({});
+      await stopped('a.service', 'm1');
+      expect(await layout()).toEqual({ 'a.service': 'm2' });
+    });
+
     test('holding its reservation meanwhile', async () => {
       await running(['CPU=1'], { resources: { cpuMillis: 1000 } });
       await submit('b.service', ['CPU=1', 'MachineID=m1']);
