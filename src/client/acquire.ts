@@ -1,10 +1,12 @@
+import { jsonCall, readJson } from './call.js';
 import { Claim } from './claim.js';
-import { hasCode, isPassing, LeaseholdError, leavesDoubt, type Schemas } from './errors.js';
+import { hasCode, isPassing, LeaseholdError, leavesDoubt } from './errors.js';
 import type { Lease } from './lease.js';
 import { Lock } from './lock.js';
+import type { Schemas } from './schemas.js';
 import { Scope } from './signals.js';
 import { backoffMs, checkDuration, now, pause, waitMsUntil } from './time.js';
-import { jsonCall, readJson, type Transport } from './transport.js';
+import type { Transport } from './transport.js';
 
 export interface LockOptions {
   /** The lock is held for as long as this lease lasts. */

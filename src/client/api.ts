@@ -5,10 +5,11 @@ import createClient, {
   type MaybeOptionalInit,
 } from 'openapi-fetch';
 import type { paths } from './api.generated.js';
+import { type Call, segment } from './call.js';
 import { unexpectedReply } from './errors.js';
-import { type Call, segment, type Transport } from './transport.js';
+import type { Transport } from './transport.js';
 
-type Method = 'get' | 'head' | 'post' | 'put' | 'patch' | 'delete';
+type Method = 'get' | 'post' | 'put' | 'patch' | 'delete';
 
 /** What any call may add to openapi-fetch's own options. */
 type Extras = { timeoutMs?: number; [option: string]: unknown };
@@ -71,7 +72,6 @@ export function createApi(transport: Transport): Api {
       })) as Verb<M>;
   return {
     GET: verb('get'),
-    HEAD: verb('head'),
     POST: verb('post'),
     PUT: verb('put'),
     PATCH: verb('patch'),

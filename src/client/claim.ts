@@ -1,7 +1,9 @@
-import { ignoring, LeaseholdError, type Schemas } from './errors.js';
+import { type Call, readJson, segment } from './call.js';
+import { ignoring, LeaseholdError } from './errors.js';
 import type { Lease } from './lease.js';
+import type { Schemas } from './schemas.js';
 import { now } from './time.js';
-import { type Call, readJson, segment, type Transport } from './transport.js';
+import type { Transport } from './transport.js';
 
 /** How long a request that got no answer is expected to turn up and take the lock after all. */
 const DOUBT_MS = 10 * 60_000;

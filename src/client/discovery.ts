@@ -1,6 +1,8 @@
-import { isPassing, LeaseholdError, type Schemas } from './errors.js';
+import { type Call, jsonCall, readJson, segment } from './call.js';
+import { isPassing, LeaseholdError } from './errors.js';
+import type { Schemas } from './schemas.js';
 import { backoffMs, checkDuration, now, pause, waitMsUntil } from './time.js';
-import { type Call, jsonCall, readJson, segment, type Transport } from './transport.js';
+import type { Transport } from './transport.js';
 
 const DEFAULT_MAX_BACKOFF_MS = 30_000;
 /** There is no queue to lose a place in, so a long wait is made of requests that proxies will not cut. */
@@ -36,6 +38,7 @@ export class Discovery {
   async get(token: string, { waitMs = 0, signal }: { waitMs?: number; signal?: AbortSignal } = {}) {
     const deadline = now() + checkDuration('waitMs', waitMs);
     for (;;) {
+      // Without its `timeoutMs`, since `send` allows for the wait by itself.
       const { method, path } = this.#wait(token, deadline);
       const cluster = readJson<Cluster>(await this.transport.send({ method, path, signal }));
       if (cluster.complete || now() >= deadline) return cluster;
@@ -82,7 +85,7 @@ export class Discovery {
     };
   }
 
-  /** Members often boot before the gateways do, so a passing fault ends nothing until the deadline. */
+  /** Members often boot before the gateways do, so a fault that may pass is retried until the deadline. */
   async #persist(next: () => Call, deadline: number, options: JoinOptions): Promise<Cluster> {
     const { signal, onRetry, maxBackoffMs: maxMs = DEFAULT_MAX_BACKOFF_MS } = options;
     const { length } = this.transport.gateways;

@@ -1,7 +1,4 @@
-import type { components } from './api.generated.js';
-
-export type Schemas = components['schemas'];
-export type Problem = Schemas['Problem'];
+import type { Problem } from './schemas.js';
 
 /** Every failure of the client. Branch on `code`: the gateway's own, or one of those in docs/client.md. */
 export class LeaseholdError extends Error {
@@ -75,13 +72,9 @@ export function fromNetwork(gateway: string, error: unknown, isRead: boolean): L
   let root = error as Error & { code?: string; syscall?: string };
   while (root.cause instanceof Error) root = root.cause;
   const why = root.message?.trim() || root.code;
-  return isRead || root.syscall === 'connect' || NEVER_SENT.test(root.code ?? '')
-    ? new LeaseholdError('unreachable', `cannot reach ${gateway}: ${why}`, { cause: error })
-    : new LeaseholdError(
-        'outcome_unknown',
-        `no reply from ${gateway} (${why}); the call may have taken effect`,
-        {
-          cause: error,
-        },
-      );
+  if (isRead || root.syscall === 'connect' || NEVER_SENT.test(root.code ?? '')) {
+    return new LeaseholdError('unreachable', `cannot reach ${gateway}: ${why}`, { cause: error });
+  }
+  const message = `no reply from ${gateway} (${why}); the call may have taken effect`;
+  return new LeaseholdError('outcome_unknown', message, { cause: error });
 }

@@ -1,11 +1,12 @@
 export type { LockOptions } from './acquire.js';
 export type { Api } from './api.js';
 export type { Cluster, JoinOptions, Member } from './discovery.js';
-export { LeaseholdError, type Problem, type Schemas } from './errors.js';
+export { LeaseholdError } from './errors.js';
 export type { ElectOptions, Held, WithLockOptions } from './leadership.js';
 export type { Lease, LeaseOptions } from './lease.js';
 export { Leasehold } from './leasehold.js';
 export type { Lock } from './lock.js';
+export type { Problem, Schemas } from './schemas.js';
 export type { StreamEvent, StreamOptions } from './stream.js';
 export type { ClientOptions } from './transport.js';
 export type { View } from './view.js';

@@ -68,18 +68,19 @@ export async function elect<T>(
   const { signal } = options;
   for (let failures = 0; !signal?.aborted; failures++) {
     let led = false;
-    const term: Work<T> = (held) => {
+    const work: Work<T> = (held) => {
       led = true;
       failures = 0;
       return lead(held);
     };
     try {
-      return await withLock(client, name, term, options);
+      return await withLock(client, name, work, options);
     } catch (error) {
       if (signal?.aborted && (error === signal.reason || (error as Error)?.name === 'AbortError')) break;
       const deposed = hasCode(error, 'lease_lost', 'lock_lost', 'fenced');
-      const setBack = !led && (isPassing(error) || hasCode(error, 'lease_not_found', 'too_many_waiters'));
-      if (!deposed && !setBack) throw error;
+      const couldNotQueue =
+        !led && (isPassing(error) || hasCode(error, 'lease_not_found', 'too_many_waiters'));
+      if (!deposed && !couldNotQueue) throw error;
       onError?.(error);
       await pause(backoffMs(failures), signal);
     }

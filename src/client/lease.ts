@@ -1,10 +1,12 @@
-import { hasCode, ignoring, LeaseholdError, type Schemas } from './errors.js';
+import { jsonCall, readJson } from './call.js';
+import { hasCode, ignoring, LeaseholdError } from './errors.js';
 import type { Renewer } from './renewer.js';
+import type { Schemas } from './schemas.js';
 import { Listeners, onAbort } from './signals.js';
 import { Tenure } from './tenure.js';
 import { Term } from './term.js';
 import { now } from './time.js';
-import { jsonCall, readJson, type Transport } from './transport.js';
+import type { Transport } from './transport.js';
 
 export interface LeaseOptions {
   /** How long the lease lasts without a renewal: 250 ms or more. */

@@ -1,6 +1,7 @@
 import type { Claim } from './claim.js';
-import { LeaseholdError, type Schemas } from './errors.js';
+import { LeaseholdError } from './errors.js';
 import type { Lease } from './lease.js';
+import type { Schemas } from './schemas.js';
 import { Listeners, onAbort } from './signals.js';
 import { Tenure } from './tenure.js';
 import type { Term } from './term.js';

@@ -1,12 +1,13 @@
-import type { Schemas } from './errors.js';
+import { jsonCall, readJson } from './call.js';
+import type { Schemas } from './schemas.js';
 import { Term } from './term.js';
 import { at, backoffMs, now } from './time.js';
-import { jsonCall, readJson, type Transport } from './transport.js';
+import type { Transport } from './transport.js';
 
 /** The most leases that a gateway renews in one request. */
 const MAX_BATCH = 10_000;
 
-export interface Renewable {
+interface Renewable {
   readonly id: string;
   term(): Term;
   onRenewed(term: Term): void;

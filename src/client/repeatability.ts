@@ -24,7 +24,7 @@ export function repeatability({ method, path, body }: { method: string; path: st
 }
 
 function repeatOf(route: string, fields: Record<string, unknown>): Repeat {
-  if (/^(GET|HEAD) /.test(route) || IDEMPOTENT.some((pattern) => pattern.test(route))) return 'freely';
+  if (route.startsWith('GET ') || IDEMPOTENT.some((pattern) => pattern.test(route))) return 'freely';
   if ('token' in fields && /^(POST \/v1\/discovery$|DELETE \/v1\/locks\/)/.test(route)) return 'freely';
   if ('ifRevision' in fields || (route === 'POST /v1/leases' && 'id' in fields)) return 'guarded';
   return 'never';

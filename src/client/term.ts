@@ -1,3 +1,6 @@
+/** The shortest TTL that a gateway takes. */
+export const MIN_TTL_MS = 250;
+
 /** A jump of the store's clock can take this much off a lease. */
 const MIN_MARGIN_MS = 100;
 

@@ -1,18 +1,11 @@
-import {
-  fromNetwork,
-  fromReply,
-  invalid,
-  isPassing,
-  LeaseholdError,
-  leavesDoubt,
-  unexpectedReply,
-} from './errors.js';
+import type { Call, Reply } from './call.js';
+import { fromNetwork, fromReply, invalid, isPassing, LeaseholdError, leavesDoubt } from './errors.js';
 import { type Fetch, type NetworkOptions, network } from './network.js';
 import { repeatability } from './repeatability.js';
 import { Scope } from './signals.js';
 import { at, backoffMs, checkDuration, now, pause } from './time.js';
+import { DEFAULT_URL, parseUrls } from './urls.js';
 
-const DEFAULT_URL = 'http://127.0.0.1:7420';
 const DEFAULT_TIMEOUT_MS = 10_000;
 /** How many times one call goes round the gateways. */
 const MAX_ROUNDS = 4;
@@ -24,27 +17,6 @@ export interface ClientOptions extends NetworkOptions {
   token?: string;
   /** The deadline of one call, with its retries but without any wait that it asks for. Default 10 s. */
   timeoutMs?: number;
-}
-
-export interface Call {
-  method: string;
-  /** With its query, if any. */
-  path: string;
-  body?: BodyInit;
-  headers?: HeadersInit;
-  signal?: AbortSignal;
-  timeoutMs?: number;
-  /** Leaves the reply's body to the caller, so the deadline covers only its headers. */
-  streamed?: boolean;
-}
-
-export interface Reply {
-  gateway: string;
-  response: Response;
-  /** Empty if the call is `streamed`. */
-  body: ArrayBuffer;
-  /** When the request that got this reply was sent. */
-  sentAt: number;
 }
 
 /** Carries calls to whichever gateway works. It stays with one until that fails. */
@@ -108,7 +80,7 @@ export class Transport {
     }
   }
 
-  /** One request to one gateway. After a passing fault, later calls go to the next. */
+  /** One request to one gateway. After a fault that may pass, later calls go to the next. */
   async attempt(call: Call, gateway = this.gateway): Promise<Reply> {
     const { method, path, body, signal, timeoutMs = this.timeoutMs, streamed } = call;
     const headers = new Headers(call.headers);
@@ -141,51 +113,10 @@ export class Transport {
   }
 }
 
-export const jsonCall = (method: string, path: string, body: object): Call => ({
-  method,
-  path,
-  headers: { 'content-type': 'application/json' },
-  body: JSON.stringify(body),
-});
-
-export function readJson<T>({ gateway, response, body }: Reply): T {
-  try {
-    return JSON.parse(new TextDecoder().decode(body));
-  } catch {
-    throw unexpectedReply(gateway, response.status);
-  }
-}
-
-/** A name as one segment of a path. */
-export function segment(name: string): string {
-  // URLs resolve these, so the call would go to another resource.
-  if (/^\.{0,2}$/.test(name)) throw invalid(`${JSON.stringify(name)} cannot be a name`);
-  try {
-    return encodeURIComponent(name);
-  } catch {
-    throw invalid(`${JSON.stringify(name)} is not well-formed Unicode`);
-  }
-}
-
 const isConflict = (error: unknown) => error instanceof LeaseholdError && [404, 409].includes(error.status);
 
 function unknownOutcome(doubt: LeaseholdError, cause: unknown = doubt): LeaseholdError {
   const { code, message, status, problem } = doubt;
   const warning = code === 'outcome_unknown' ? message : `${message}; the call may have taken effect`;
   return new LeaseholdError('outcome_unknown', warning, { status, problem, cause });
-}
-
-function parseUrls(urls: string | readonly string[]): string[] {
-  const texts = (typeof urls === 'string' ? urls.split(',') : urls)
-    .map((text) => text.trim())
-    .filter(Boolean);
-  if (texts.length === 0) throw invalid('url names no gateway');
-  const gateways = texts.map((text) => {
-    if (text.includes('@')) throw invalid("a gateway's URL cannot hold a user or password; give a token");
-    if (!/^https?:\/\/[^?#]+$/i.test(text) || !URL.canParse(text)) {
-      throw invalid(`${JSON.stringify(text)} is not a gateway's URL, such as ${DEFAULT_URL}`);
-    }
-    return new URL(text).href.replace(/\/+$/, '');
-  });
-  return [...new Set(gateways)];
 }

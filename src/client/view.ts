@@ -1,5 +1,6 @@
 import type { Api } from './api.js';
-import { isPassing, type Schemas } from './errors.js';
+import { isPassing } from './errors.js';
+import type { Schemas } from './schemas.js';
 import { Listeners, Scope } from './signals.js';
 import type { StreamOptions } from './stream.js';
 import { backoffMs, pause } from './time.js';

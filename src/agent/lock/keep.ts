@@ -1,8 +1,6 @@
 import { fork } from 'node:child_process';
 import type { ClientOptions, Lease, Leasehold } from '../../client/index.js';
-
-/** The shortest TTL that a gateway takes. */
-const MIN_TTL_MS = 250;
+import { MIN_TTL_MS } from '../../client/term.js';
 
 export interface LateRelease {
   connection: ClientOptions;
