@@ -36,7 +36,8 @@ together('leadership', () => {
       const work = ({ lease, signal }) =>
         Promise.all([fired(signal), gateway.delete(`/v1/leases/${lease.id}`)]);
       await expect(connect().withLock('lost', work, { ttlMs: TTL_MS })).rejects.toMatchObject({
-        code: 'lease_lost',
+        // If the revoke lands between a renewal and the look at the lock, that look is what finds it.
+        code: expect.stringMatching(/^(lease|lock)_lost$/),
       });
     });
 
