@@ -1,8 +1,8 @@
 import { hostname } from 'node:os';
-import { type Command, InvalidArgumentError, Option } from 'commander';
+import { type Command, Option } from 'commander';
 import { parseCpu, parseMemory } from '../unitfile/quantity.js';
 import { connect, withConnection } from './connection.js';
-import { ttlOption } from './duration.js';
+import { refuse, ttlFlag } from './flags.js';
 
 const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'];
 
@@ -27,7 +27,7 @@ export function addAgent(program: Command): void {
   withConnection(program.command('agent'))
     .description('Join this machine to the cluster, and run the units that are placed on it')
     .option('--id <id>', "the machine's id (default: the host name)")
-    .addOption(ttlOption('how long after this machine dies its units are placed elsewhere'))
+    .addOption(ttlFlag('how long after this machine dies its units are placed elsewhere'))
     .option(
       '--metadata <key=value>',
       'for MachineMetadata rules; repeatable, or comma-separated',
@@ -56,7 +56,7 @@ async function runAgent(flags: Flags, command: Command): Promise<void> {
   for (const signal of ['SIGTERM', 'SIGINT', 'SIGHUP']) {
     process.on(signal, () => (stop.signal.aborted ? process.exit(1) : stop.abort()));
   }
-  const [{ Agent }, real, { openLog }, client] = await Promise.all([
+  const [{ Agent }, host, { openLog }, client] = await Promise.all([
     import('../agent/index.js'),
     import('../agent/resources.js'),
     import('../agent/log.js'),
@@ -66,9 +66,9 @@ async function runAgent(flags: Flags, command: Command): Promise<void> {
   const machine = {
     id: flags.id ?? hostname(),
     ttlMs: flags.ttl,
-    address: flags.address ?? real.primaryAddress(),
+    address: flags.address ?? host.primaryAddress(),
     metadata: flags.metadata ?? {},
-    resources: { cpuMillis: flags.cpu ?? real.cpuMillis(), memoryBytes: flags.memory ?? real.memoryBytes() },
+    resources: { cpuMillis: flags.cpu ?? host.cpuMillis(), memoryBytes: flags.memory ?? host.memoryBytes() },
   };
   await new Agent(client, machine, log).run(stop.signal);
   log.info('left the cluster');
@@ -82,8 +82,4 @@ function addMetadata(text: string, earlier: Record<string, string> = {}): Record
     return key && value !== undefined ? [key, value] : refuse('Write it like zone=a.');
   });
   return { ...earlier, ...Object.fromEntries(pairs) };
-}
-
-function refuse(advice: string): never {
-  throw new InvalidArgumentError(advice);
 }

@@ -1,8 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { type Command, Option } from 'commander';
 import type { ClientOptions, Leasehold } from '../client/index.js';
-
-const DEFAULT_URL = 'http://127.0.0.1:7420';
+import { DEFAULT_URL } from '../client/urls.js';
 
 /** Adds the flags with which a command finds its gateway. */
 export function withConnection(command: Command): Command {

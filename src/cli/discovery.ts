@@ -1,11 +1,10 @@
 import type { Cluster } from '../client/index.js';
 import { connect, isTyped } from './connection.js';
-import { parseDuration } from './duration.js';
-import { flag, type Menu, type Session } from './menu.js';
+import { collect, flag, integerFrom, parseDuration } from './flags.js';
+import type { Menu, Session } from './menu.js';
 import { table } from './output.js';
 import { pages } from './pages.js';
 import { formatDuration } from './text.js';
-import { collect, integerFrom } from './values.js';
 
 interface JoinFlags {
   name: string;

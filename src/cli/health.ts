@@ -1,7 +1,9 @@
 import { ignoring, LeaseholdError } from '../client/errors.js';
 import type { Leasehold } from '../client/index.js';
+import { splitUrls } from '../client/urls.js';
 import { connect, connectionOf } from './connection.js';
-import { flag, type Menu, type Session } from './menu.js';
+import { flag } from './flags.js';
+import type { Menu, Session } from './menu.js';
 import { table } from './output.js';
 
 const CHECK_TIMEOUT_MS = 3000;
@@ -35,7 +37,7 @@ export function addHealth(root: Menu): void {
     ],
     async run(session, { service, set }: { service?: string; set?: Status }) {
       const { out, command } = session;
-      const urls = (await connectionOf(command)).url.split(',').flatMap((url) => url.trim() || []);
+      const urls = splitUrls((await connectionOf(command)).url);
       if (set) return setStatus(session, urls, set);
 
       const items = await Promise.all(

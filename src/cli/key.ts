@@ -1,12 +1,10 @@
 import { isUtf8 } from 'node:buffer';
 import type { Readable } from 'node:stream';
-import { InvalidArgumentError } from 'commander';
 import type { Schemas } from '../client/index.js';
-import { parseDuration } from './duration.js';
-import { flag, type Menu } from './menu.js';
+import { flag, integerFrom, parseDuration, refuse } from './flags.js';
+import type { Menu } from './menu.js';
 import { pages } from './pages.js';
 import { shorten } from './text.js';
-import { integerFrom } from './values.js';
 
 const MAX_VALUE_BYTES = 1024 * 1024;
 
@@ -93,7 +91,7 @@ const labelled = (text: string, encoding?: string) => (encoding ? `${encoding}:$
 
 function parseFence(text: string): Schemas['Fence'] {
   const [, lock, token] = /^(.+):(\d+)$/s.exec(text) ?? [];
-  if (!lock || !token) throw new InvalidArgumentError('Write it like primary:42.');
+  if (!lock || !token) refuse('Write it like primary:42.');
   return { lock, token: integerFrom(1)(token) };
 }
 

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { parseUrls } from '../client/urls.js';
 import { connectionOf, withConnection } from './connection.js';
 
 export function addKubeconfig(program: Command): void {
@@ -9,7 +10,7 @@ export function addKubeconfig(program: Command): void {
 
   withConnection(command).action(async ({ namespace }: { namespace: string }) => {
     const { url, token, ca } = await connectionOf(command);
-    const servers = url.split(',').map(toServer);
+    const servers = parseUrls(url);
     if (token !== undefined && servers.some((server) => server.startsWith('http:'))) {
       console.error(
         'leasehold: Kubernetes clients send a token only over https, so give --url an https address',
@@ -17,12 +18,6 @@ export function addKubeconfig(program: Command): void {
     }
     process.stdout.write(kubeconfig(servers, namespace, token, ca));
   });
-}
-
-function toServer(text: string): string {
-  const url = URL.canParse(text) ? new URL(text) : undefined;
-  if (!url || !/^https?:$/.test(url.protocol)) throw new Error('--url must begin with http:// or https://');
-  return url.origin + url.pathname.replace(/\/+$/, '');
 }
 
 /** A kubeconfig has one server a context, so each gateway gets its own. The first is the current one. */

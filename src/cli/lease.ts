@@ -1,11 +1,11 @@
-import { isPassing, type Schemas } from '../client/errors.js';
+import { isPassing } from '../client/errors.js';
+import type { Schemas } from '../client/index.js';
 import { now, pause } from '../client/time.js';
-import { parseDuration } from './duration.js';
-import { flag, type Menu, type Session } from './menu.js';
+import { collectPair, flag, parseDuration } from './flags.js';
+import type { Menu, Session } from './menu.js';
 import { fields } from './output.js';
 import { pages } from './pages.js';
 import { formatDuration, pairs } from './text.js';
-import { collectPair } from './values.js';
 
 interface Settings {
   ttl?: number;

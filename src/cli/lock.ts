@@ -3,9 +3,8 @@ import { hostname } from 'node:os';
 import type { Command } from 'commander';
 import { EXIT } from '../agent/lock/ending.js';
 import { connectionOf, withConnection } from './connection.js';
-import { parseDuration, ttlOption } from './duration.js';
+import { integerFrom, parseDuration, ttlFlag } from './flags.js';
 import { safeLine } from './text.js';
-import { integerFrom } from './values.js';
 
 const HELP = `
 The command gets LEASEHOLD_FENCING_TOKEN, and this process's streams and signals. Its whole
@@ -38,7 +37,7 @@ export function addLock(program: Command): void {
     .usage('NAME [options] -- COMMAND...')
     .argument('<name>', 'the lock')
     .argument('<command...>', 'the program and its arguments; no shell is involved')
-    .addOption(ttlOption('how long the lock outlives a holder that dies'))
+    .addOption(ttlFlag('how long the lock outlives a holder that dies'))
     .option('--wait <duration>', 'how long to wait for the lock (default: for ever)', parseDuration)
     .option('--limit <count>', 'how many may hold it at once (default: 1)', integerFrom(1))
     .option('--keep <duration>', 'leave the lock held for this long after the command ends', parseDuration)

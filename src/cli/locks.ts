@@ -1,10 +1,9 @@
 import type { Schemas } from '../client/index.js';
-import { parseDuration } from './duration.js';
-import { flag, type Menu } from './menu.js';
+import { flag, integerFrom, parseDuration } from './flags.js';
+import type { Menu } from './menu.js';
 import { fields, table } from './output.js';
 import { pages } from './pages.js';
 import { someOf } from './text.js';
-import { integerFrom } from './values.js';
 
 export function addLocks(root: Menu): void {
   const menu = root.group('locks', 'See who holds locks, and take or release one by hand', [

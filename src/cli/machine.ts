@@ -1,13 +1,13 @@
 import type { Change, Leasehold, Schemas } from '../client/index.js';
 import { now } from '../client/time.js';
 import { following } from './changes.js';
-import { flag, type Menu, type Session } from './menu.js';
+import { collectPair, flag } from './flags.js';
+import type { Menu, Session } from './menu.js';
 import { fields, table } from './output.js';
 import { allItems, pages } from './pages.js';
 import { count, formatBytes, formatDuration, pairs, someOf } from './text.js';
 import { isBusy } from './unit/verdicts.js';
 import { type WaitFlags, waitFlags } from './unit/waiting.js';
-import { collectPair } from './values.js';
 
 type Machine = Schemas['Machine'];
 type Edit = { metadata?: Record<string, string | null>; mode?: Machine['mode'] };

@@ -1,4 +1,4 @@
-import { type Command, Option } from 'commander';
+import type { Command, Option } from 'commander';
 import type { Leasehold } from '../client/index.js';
 import { connect, inherited, withConnection } from './connection.js';
 import { type Io, Output } from './output.js';
@@ -49,23 +49,9 @@ export class Menu {
   }
 }
 
-const withSharedFlags = (command: Command) => withConnection(command.option('--json', 'print JSON'));
+export const withSharedFlags = (command: Command) => withConnection(command.option('--json', 'print JSON'));
 
 export function withExamples(command: Command, examples: string[]): Command {
   const lines = examples.map((example) => `  leasehold ${example}`);
   return command.addHelpText('after', `\nExamples:\n${lines.join('\n')}`);
-}
-
-/** A flag whose value `parse` reads. A default is written as a user would write it. */
-export function flag<T>(
-  usage: string,
-  description: string,
-  parse?: (text: string, previous: T) => T,
-  byDefault?: string,
-): Option {
-  const option = new Option(usage, description);
-  if (parse) option.argParser(parse);
-  return byDefault === undefined
-    ? option
-    : option.default(option.parseArg?.(byDefault, undefined), byDefault);
 }

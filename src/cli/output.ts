@@ -1,4 +1,5 @@
 import type { Readable, Writable } from 'node:stream';
+import type { Page } from './pages.js';
 import { alignRows, type Cell, safeJson, safeLine, safeText } from './text.js';
 
 /** A longer table is printed in blocks of this many rows, each lined up by itself. */
@@ -12,13 +13,7 @@ export interface Io {
 }
 
 /** Each heading, and how to get its cell from an item. */
-export type Columns<Item> = Record<string, (item: Item) => Cell>;
-
-export interface Page<Item> {
-  items: Item[];
-  revision: number;
-  nextCursor?: string;
-}
+type Columns<Item> = Record<string, (item: Item) => Cell>;
 
 /** All that a command prints goes through here, and is escaped: results to stdout, remarks to stderr. */
 export class Output {

@@ -1,6 +1,10 @@
-import type { Page } from './output.js';
-
 const PAGE_ITEMS = 1000;
+
+export interface Page<Item> {
+  items: Item[];
+  revision: number;
+  nextCursor?: string;
+}
 
 type List<Item> = (paging: { limit: number; cursor?: string }) => Promise<{ data: Page<Item> }>;
 

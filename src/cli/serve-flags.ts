@@ -1,5 +1,5 @@
-import { type Command, InvalidArgumentError, Option } from 'commander';
-import { parseDuration } from './duration.js';
+import { type Command, Option } from 'commander';
+import { flag, integerFrom, parseDuration, refuse } from './flags.js';
 
 const LOG_LEVELS = ['trace', 'debug', 'info', 'warn', 'error', 'fatal', 'silent'] as const;
 /** Node runs a longer timer at once. */
@@ -35,18 +35,9 @@ export interface ServeFlags {
 
 type Parse<T> = (text: string) => T;
 
-function refuse(advice: string): never {
-  throw new InvalidArgumentError(advice);
-}
-
 const text: Parse<string> = (value) => value || refuse('It must not be empty.');
 
-const whole =
-  (least: number, most = 1_000_000_000): Parse<number> =>
-  (value) =>
-    /^\d+$/.test(value) && Number(value) >= least && Number(value) <= most
-      ? Number(value)
-      : refuse(`It must be a whole number from ${least} to ${most}.`);
+const count = integerFrom(1, 1_000_000_000);
 
 const duration =
   (leastMs: number): Parse<number> =>
@@ -74,8 +65,6 @@ const origin: Parse<string> = (value) => {
 const hostName: Parse<string> = (value) =>
   /^(\*|[\w.-]+(:\d+)?)$/.test(value) ? value : refuse('Write a name like leasehold.internal, or *.');
 
-const flag = <T>(usage: string, help: string, parse: Parse<T>) => new Option(usage, help).argParser(parse);
-
 /** It may be given again, and one value may hold several, between separators. */
 const repeatable = (usage: string, help: string, separator: RegExp, parse: Parse<string>) =>
   new Option(usage, `${help}; repeatable`).argParser((value, earlier: string[] | undefined) => [
@@ -89,7 +78,7 @@ const SEMICOLONS = /\s*[;\n]\s*/;
 
 export const serveOptions = (): Option[] => [
   flag('--host <address>', 'address to listen on', text).default('127.0.0.1'),
-  flag('--port <port>', 'port to listen on; 0 takes any free one', whole(0, 65_535)).default(7420),
+  flag('--port <port>', 'port to listen on; 0 takes any free one', integerFrom(0, 65_535)).default(7420),
   flag(
     '--store <url>',
     'memory, or a redis://, rediss://, redis+sentinel:// or redis+cluster:// URL',
@@ -98,12 +87,12 @@ export const serveOptions = (): Option[] => [
   flag('--store-prefix <prefix>', 'installations with different prefixes share nothing', text).default(
     'leasehold',
   ),
-  flag('--history <revisions>', 'revisions kept for watchers to resume from (default: 100000)', whole(1)),
+  flag('--history <revisions>', 'revisions kept for watchers to resume from (default: 100000)', count),
   flag('--redis-ca <file>', "authorities to trust for Redis's certificate", text),
   flag(
     '--redis-min-replicas <count>',
     'acknowledge a change once this many replicas have it (default: 0)',
-    whole(0, 100),
+    integerFrom(0, 100),
   ),
   flag(
     '--lock-quarantine <duration>',
@@ -132,8 +121,8 @@ export const serveOptions = (): Option[] => [
   flag('--tls-cert <file>', 'serve HTTPS and HTTP/2 with this certificate chain', text),
   flag('--tls-key <file>', "the certificate's key", text),
   flag('--tls-client-ca <file>', 'require client certificates from these authorities', text),
-  flag('--rate-limit <per-second>', 'requests for each token, besides renewals and releases', whole(1)),
-  flag('--max-streams <count>', 'streams open at once (default: 50000)', whole(1)),
+  flag('--rate-limit <per-second>', 'requests for each token, besides renewals and releases', count),
+  flag('--max-streams <count>', 'streams open at once (default: 50000)', count),
   flag('--idle-timeout <duration>', 'how long an idle connection stays open (default: 75s)', duration(1)),
   flag(
     '--drain <duration>',

@@ -3,7 +3,8 @@ import { rename, rm } from 'node:fs/promises';
 import { pipeline } from 'node:stream/promises';
 import type { Command } from 'commander';
 import { systemReason } from '../http/files.js';
-import { connect, withConnection } from './connection.js';
+import { connect, inherited } from './connection.js';
+import { withSharedFlags } from './menu.js';
 import { Output } from './output.js';
 import { count } from './text.js';
 
@@ -17,7 +18,7 @@ interface Summary {
 }
 
 export function addSnapshot(program: Command): void {
-  const snapshot = withConnection(
+  const snapshot = withSharedFlags(
     program.command('snapshot').description('Back up and restore everything that is not bound to a lease'),
   );
 
@@ -27,14 +28,13 @@ export function addSnapshot(program: Command): void {
     done: string,
     act: (file: string, command: Command) => Promise<Summary>,
   ) {
-    withConnection(snapshot.command(name))
+    withSharedFlags(snapshot.command(name))
       .description(description)
       .argument('<file>')
-      .option('--json', 'print JSON')
-      .action(async (file: string, flags: { json?: boolean }, command: Command) => {
+      .action(async (file: string, _flags: object, command: Command) => {
         const summary = await act(file, command);
         const line = `${done} ${file}: ${count(summary.keys, 'key')} as of revision ${summary.revision}`;
-        new Output(process, flags.json).result({ file, ...summary }, line);
+        new Output(process, inherited<boolean>(command, 'json')).result({ file, ...summary }, line);
       });
   }
   add('save', 'Write a snapshot to a file', 'Saved', save);

@@ -2,6 +2,8 @@
 const UNSAFE = /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu;
 const SHORT_ESCAPES: Record<string, string> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
 const MAX_CELL_CHARACTERS = 100;
+/** How many of a list a message names. */
+export const MAX_SHOWN = 3;
 
 const escaped = (character: string) =>
   SHORT_ESCAPES[character] ?? `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
@@ -44,9 +46,9 @@ export const pairs = (record: Record<string, string> = {}) =>
 export const count = (amount: number, noun: string) => `${amount} ${noun}${amount === 1 ? '' : 's'}`;
 
 /** The first few, and how many more there are. */
-export function someOf(items: readonly string[], separator = ', ', shown = 3): string {
-  const more = items.length > shown ? [`and ${items.length - shown} more`] : [];
-  return [...items.slice(0, shown), ...more].join(separator);
+export function someOf(items: readonly string[], separator = ', '): string {
+  const more = items.length > MAX_SHOWN ? [`and ${items.length - MAX_SHOWN} more`] : [];
+  return [...items.slice(0, MAX_SHOWN), ...more].join(separator);
 }
 
 /** In the notation that flags take, and rounded down: `250ms`, `9.5s`, `1h30m`. */

@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { appendFileSync, existsSync, readFileSync } from 'node:fs';
-import { Argument, type Command, InvalidArgumentError, Option } from 'commander';
+import { Argument, type Command, Option } from 'commander';
 import { ROLES, type Role } from '../http/route.js';
+import { refuse } from './flags.js';
 
 interface NewTokenFlags {
   role: Role;
@@ -29,8 +30,7 @@ export function addToken(program: Command): void {
 }
 
 function parseName(name: string): string {
-  if (/^[^#\p{Cc}]+$/u.test(name)) return name;
-  throw new InvalidArgumentError('A name is one line, without #.');
+  return /^[^#\p{Cc}]+$/u.test(name) ? name : refuse('A name is one line, without #.');
 }
 
 function appendLine(path: string, line: string): void {

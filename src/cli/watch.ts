@@ -1,7 +1,7 @@
 import type { Change, LeaseholdError } from '../client/index.js';
-import { flag, type Menu } from './menu.js';
+import { flag, integerFrom } from './flags.js';
+import type { Menu } from './menu.js';
 import { safeJson, shorten } from './text.js';
-import { integerFrom } from './values.js';
 
 export function addWatch(root: Menu): void {
   root.add({

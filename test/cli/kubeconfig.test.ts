@@ -28,8 +28,14 @@ describe.concurrent('leasehold kubeconfig', () => {
     expect([code, stderr]).toEqual([0, expect.stringContaining('only over https')]);
   });
 
+  test('reads a list of gateways as every other command does', async () => {
+    const url = 'http://127.0.0.1:1, http://127.0.0.1:1/,';
+    const { stdout } = await leasehold(['kubeconfig', '--url', url]).finished;
+    expect(stdout.match(/server: .*/g)).toEqual(['server: "http://127.0.0.1:1"']);
+  });
+
   test('prints nothing for what is no URL', async () => {
     const { code, stdout, stderr } = await leasehold(['kubeconfig', '--url', 'localhost:1']).finished;
-    expect([code === 0, stdout, stderr]).toEqual([false, '', expect.stringContaining('--url')]);
+    expect([code === 0, stdout, stderr]).toEqual([false, '', expect.stringContaining("not a gateway's URL")]);
   });
 });

@@ -1,8 +1,9 @@
+import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { formatBytes, formatDuration } from '../../src/cli/text.js';
 import { leasehold } from '../support/cli.js';
 import { testGateway } from '../support/gateway.js';
-import { freePort } from '../support/processes.js';
+import { freePort, scratchFolder } from '../support/processes.js';
 import { inProcess, terminalFor } from '../support/terminal.js';
 
 const deadUrl = async () => `http://127.0.0.1:${await freePort()}`;
@@ -72,6 +73,15 @@ test('shared flags stand anywhere, win over the environment, and fail over', asy
   }
   vi.stubEnv('LEASEHOLD_URL', url);
   expect((await inProcess('key list')).code).toBe(0);
+});
+
+test('the snapshot commands take --json anywhere too', async () => {
+  const env = { LEASEHOLD_URL: (await testGateway('memory')).url };
+  const file = join(scratchFolder(), 'backup');
+  for (const line of ['snapshot save --json', '--json snapshot verify', 'snapshot --json verify']) {
+    const { stdout } = await leasehold([...line.split(' '), file], { env }).finished;
+    expect(JSON.parse(stdout)).toMatchObject({ file, keys: 0 });
+  }
 });
 
 test('a closed pipe is no failure, but a full disk is', async () => {

@@ -1,6 +1,8 @@
 import { serializeUnitFile } from '../../unitfile/syntax.js';
-import { flag, type Menu, type Session } from '../menu.js';
-import { fields, type Page, table } from '../output.js';
+import { flag } from '../flags.js';
+import type { Menu, Session } from '../menu.js';
+import { fields, table } from '../output.js';
+import type { Page } from '../pages.js';
 import { pages } from '../pages.js';
 import { count } from '../text.js';
 import { named, namesOf } from './names.js';

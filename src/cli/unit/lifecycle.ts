@@ -1,7 +1,8 @@
 import { ignoring } from '../../client/errors.js';
-import { flag, type Menu, type Session } from '../menu.js';
+import { flag } from '../flags.js';
+import type { Menu, Session } from '../menu.js';
 import { allNamed, named, namesOf } from './names.js';
-import { mapGently, needUnits, readUnit, type Status, type Unit } from './reads.js';
+import { mapInBatches, readUnit, requireUnits, type Status, type Unit } from './reads.js';
 import { judge, judgeStopped, type Verdict } from './verdicts.js';
 import { type WaitFlags, waitFlags, waitForUnits } from './waiting.js';
 import { planWrites, type RunState, writeUnits } from './writes.js';
@@ -63,7 +64,7 @@ export function addLifecycle(menu: Menu): void {
     summary: 'Delete units; their machines then stop them',
     examples: ['unit destroy web@{1..6}.service web@.service'],
     async run({ client, out }, args: string[]) {
-      await mapGently(await needUnits(client, namesOf(args)), async ({ name }) => {
+      await mapInBatches(await requireUnits(client, namesOf(args)), async ({ name }) => {
         await client.api
           .DELETE('/v1/units/{name}', { params: { path: { name } } })
           .catch(ignoring('unit_not_found'));
@@ -98,7 +99,7 @@ const raiseTo =
 const lowerTo =
   (desiredState: RunState, judgeUnit: typeof judge) =>
   async (session: Session, args: string[], flags: WaitFlags) => {
-    const units = await needUnits(session.client, namesOf(args));
+    const units = await requireUnits(session.client, namesOf(args));
     const writes = units.map((unit) => ({
       name: unit.name,
       // Stopping a unit that is on no machine must not put it on one.

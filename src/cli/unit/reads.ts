@@ -1,5 +1,5 @@
-import { ignoring, type Schemas } from '../../client/errors.js';
-import type { Leasehold } from '../../client/index.js';
+import { ignoring } from '../../client/errors.js';
+import type { Leasehold, Schemas } from '../../client/index.js';
 import { allItems } from '../pages.js';
 import { someOf } from '../text.js';
 import { commonPrefix } from './names.js';
@@ -24,7 +24,7 @@ export function* batchesOf<Item>(items: readonly Item[], size: number): Generato
   for (let start = 0; start < items.length; start += size) yield items.slice(start, start + size);
 }
 
-export async function mapGently<Item, T>(items: readonly Item[], work: (item: Item) => Promise<T>) {
+export async function mapInBatches<Item, T>(items: readonly Item[], work: (item: Item) => Promise<T>) {
   const results: T[] = [];
   for (const batch of batchesOf(items, MAX_REQUESTS_AT_ONCE)) {
     results.push(...(await Promise.all(batch.map(work))));
@@ -45,12 +45,12 @@ export async function readUnits(client: Leasehold, names: readonly string[]): Pr
   const units =
     wanted.size > MAX_SINGLE_READS
       ? await findUnits(client, commonPrefix(names), ({ name }) => wanted.has(name))
-      : await mapGently([...wanted], (name) => readUnit(client, name).catch(ignoring('unit_not_found')));
+      : await mapInBatches([...wanted], (name) => readUnit(client, name).catch(ignoring('unit_not_found')));
   return new Map(units.flatMap((unit) => (unit ? [[unit.name, unit]] : [])));
 }
 
 /** Fails unless all exist, so that a command with a misspelt name changes nothing. */
-export async function needUnits(client: Leasehold, names: readonly string[]): Promise<Unit[]> {
+export async function requireUnits(client: Leasehold, names: readonly string[]): Promise<Unit[]> {
   const units = await readUnits(client, names);
   const missing = names.filter((name) => !units.has(name));
   if (missing.length > 0) throw new Error(`no such unit: ${someOf(missing)}`);
@@ -58,9 +58,9 @@ export async function needUnits(client: Leasehold, names: readonly string[]): Pr
 }
 
 export async function readStatuses(client: Leasehold, names: readonly string[]): Promise<Status[]> {
-  const units = await needUnits(client, names);
+  const units = await requireUnits(client, names);
   const states = await readStates(client, names);
-  return mapGently(units, async (unit) => ({
+  return mapInBatches(units, async (unit) => ({
     unit,
     machineIds: await machinesOf(client, unit),
     states: states.get(unit.name) ?? [],
@@ -69,7 +69,7 @@ export async function readStatuses(client: Leasehold, names: readonly string[]):
 
 async function readStates({ api }: Leasehold, names: readonly string[]): Promise<Map<string, UnitState[]>> {
   const byUnit = new Map(names.map((name): [string, UnitState[]] => [name, []]));
-  const lists = await mapGently(names.length > MAX_SINGLE_READS ? [undefined] : names, (name) =>
+  const lists = await mapInBatches(names.length > MAX_SINGLE_READS ? [undefined] : names, (name) =>
     allItems(
       (paging) => api.GET('/v1/unit-states', { params: { query: { name, ...paging } } }),
       (state) => byUnit.has(state.name),

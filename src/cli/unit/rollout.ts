@@ -1,8 +1,7 @@
 import { isTemplate, splitUnitName, templateOf } from '../../unitfile/name.js';
-import { parseDuration } from '../duration.js';
-import { flag, type Menu, type Session } from '../menu.js';
+import { flag, integerFrom, parseDuration } from '../flags.js';
+import type { Menu, Session } from '../menu.js';
 import { count } from '../text.js';
-import { integerFrom } from '../values.js';
 import { type Content, readUnitFile } from './files.js';
 import { named } from './names.js';
 import { batchesOf, findUnits, readUnits, type Status } from './reads.js';

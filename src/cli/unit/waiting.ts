@@ -1,15 +1,14 @@
 import { now } from '../../client/time.js';
 import { following } from '../changes.js';
-import { parseDuration } from '../duration.js';
-import { flag, type Session } from '../menu.js';
-import { formatDuration, someOf } from '../text.js';
+import { flag, parseDuration } from '../flags.js';
+import type { Session } from '../menu.js';
+import { formatDuration, MAX_SHOWN, someOf } from '../text.js';
 import { commonPrefix } from './names.js';
 import { readStatuses, type Status } from './reads.js';
 import type { Verdict } from './verdicts.js';
 
 /** How long a wait stays silent before it says what it is waiting for. */
 const PATIENCE_MS = 2000;
-const MAX_EXPLAINED = 3;
 
 export interface WaitFlags {
   block: boolean;
@@ -111,7 +110,7 @@ function whyPending({ client }: Session, waiting: readonly Sighting[]): Promise<
     waiting.map(async ({ status: { unit, machineIds }, verdict }, index) => {
       const { name } = unit;
       if (verdict.is === 'reached') return `${name} has not stayed ${verdict.text} for long enough`;
-      if (machineIds.length > 0 || index >= MAX_EXPLAINED) return `${name} ${verdict.text}`;
+      if (machineIds.length > 0 || index >= MAX_SHOWN) return `${name} ${verdict.text}`;
       return (await client.api.GET('/v1/units/{name}/explain', { params: { path: { name } } })).data.summary;
     }),
   );
