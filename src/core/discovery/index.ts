@@ -25,7 +25,7 @@ import {
   isComplete,
   memberAmong,
   type Roster,
-  readRoster,
+  rosterReads,
   tokenNotFound,
   toRoster,
 } from './roster.js';
@@ -80,7 +80,7 @@ export class Discovery {
 
   async read(token: string): Promise<Roster> {
     const id = clusterId(token);
-    return toRoster(id, await this.context.store.transact({ ops: readRoster(id) }));
+    return toRoster(id, await this.context.store.transact({ ops: rosterReads(id) }));
   }
 
   async list(query: PageQuery): Promise<Page<Progress>> {
@@ -213,7 +213,7 @@ export class Discovery {
   async #write({ id, createRevision }: Roster, when: Condition[], ops: Op[]): Promise<Roster | typeof RACED> {
     const result = await this.context.store.transact({
       when: [atRevision(clusters.key(id), createRevision), ...when],
-      ops: [...ops, ...readRoster(id)],
+      ops: [...ops, ...rosterReads(id)],
     });
     return result.succeeded ? toRoster(id, result) : RACED;
   }

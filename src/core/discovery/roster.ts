@@ -26,7 +26,7 @@ export interface ClusterView extends Settings {
 }
 
 /** End a transaction with these, and `toRoster` reads its result. */
-export const readRoster = (id: string): Op[] => [
+export const rosterReads = (id: string): Op[] => [
   { op: 'range', key: clusters.key(id) },
   { op: 'range', ...members.span(id) },
   { op: 'range', ...latecomers.span(id) },

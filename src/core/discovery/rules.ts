@@ -47,6 +47,7 @@ export function checkApplicant({ id, name, urls }: Applicant): void {
   }
 }
 
+/** `[!-+\--~]` is visible ASCII without the comma, which separates peers. */
 function isPeerUrl(url: string): boolean {
   return (
     url.length <= MAX_URL_LENGTH &&

@@ -1,10 +1,20 @@
 import { invalid, quote } from '../errors.js';
 import type { Labels } from '../selector.js';
+import {
+  type JsonObject,
+  readBoolean,
+  readInt32,
+  readList,
+  readName,
+  readObject,
+  readText,
+} from './json-values.js';
 import { API_VERSION, type Draft, type LeaseSpec, type OwnerReference } from './record.js';
+
+export { isObject, type JsonObject } from './json-values.js';
 
 /** Unknown fields past this many are dropped without being named. */
 const MAX_UNKNOWN_FIELDS = 10;
-const MAX_INT32 = 2 ** 31 - 1;
 const MICRO_TIME = /^(\d{4}-\d\d-(\d\d)T\d\d:\d\d:\d\d)\.(\d{6})(Z|[+-]\d\d:\d\d)$/;
 
 const LEASE_FIELDS = new Set(['kind', 'apiVersion', 'metadata', 'spec']);
@@ -20,12 +30,7 @@ const SPEC_FIELDS = new Set([
   ...['strategy', 'preferredHolder'],
 ]);
 
-export type JsonObject = Record<string, unknown>;
-
-export const isObject = (value: unknown): value is JsonObject =>
-  typeof value === 'object' && value !== null && !Array.isArray(value);
-
-/** Reads a Lease from parsed JSON, and names the fields that it did not know. Null means absent throughout. */
+/** Reads a Lease from parsed JSON, and names the fields that it did not know. */
 export function readDraft(json: unknown): { draft: Draft; unknownFields: string[] } {
   const unknownFields: string[] = [];
   const fields = (value: unknown, path: string, known: Set<string>) => {
@@ -86,46 +91,9 @@ function readOwner(owner: JsonObject, path: string): OwnerReference {
   };
 }
 
-const isAbsent = (value: unknown) => value === undefined || value === null;
-
 function checkConstant(value: unknown, path: string, expected: string): void {
   const given = readName(value, path) ?? expected;
   if (given !== expected) throw invalid(`${path} is ${quote(given)}; only ${expected} is served here`);
-}
-
-export function readObject(value: unknown, path: string): JsonObject {
-  if (isAbsent(value)) return {};
-  if (!isObject(value)) throw invalid(`${path} must be an object`);
-  return value;
-}
-
-export function readText(value: unknown, path: string): string | undefined {
-  if (isAbsent(value)) return undefined;
-  if (typeof value !== 'string') throw invalid(`${path} must be a string`);
-  return value;
-}
-
-/** Text for which empty means absent, since that is how Go clients send what they have not set. */
-export const readName = (value: unknown, path: string) => readText(value, path) || undefined;
-
-function readBoolean(value: unknown, path: string): boolean | undefined {
-  if (isAbsent(value)) return undefined;
-  if (typeof value !== 'boolean') throw invalid(`${path} must be true or false`);
-  return value;
-}
-
-function readInt32(value: unknown, path: string): number | undefined {
-  if (isAbsent(value)) return undefined;
-  if (typeof value !== 'number' || !Number.isInteger(value) || value > MAX_INT32 || value < ~MAX_INT32) {
-    throw invalid(`${path} must be a 32-bit integer`);
-  }
-  return value;
-}
-
-export function readList<T>(value: unknown, path: string, read: (item: unknown, path: string) => T) {
-  if (isAbsent(value)) return undefined;
-  if (!Array.isArray(value)) throw invalid(`${path} must be a list`);
-  return value.length === 0 ? undefined : value.map((item, index) => read(item, `${path}[${index}]`));
 }
 
 /** Sorted, so that the order in which a client writes its labels is never a change. */

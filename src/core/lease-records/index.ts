@@ -30,6 +30,7 @@ import type { Scope } from './scope.js';
 /** How many records a sweep reads, and may be deleting, at a time. */
 export const SWEEP_PAGE_RECORDS = 250;
 
+/** For `generateName`. As in Kubernetes, there are no vowels, so that no suffix spells a word. */
 const SUFFIX_LETTERS = 'bcdfghjklmnpqrstvwxz2456789';
 const SUFFIX_LENGTH = 5;
 const MAX_STEM_LENGTH = 58;

@@ -1,5 +1,5 @@
 import { invalid, quote, Refusal } from '../errors.js';
-import type { Draft, LeaseRecord, RecordName } from './record.js';
+import { type Draft, GROUP, type LeaseRecord, type RecordName } from './record.js';
 import { MAX_NAME_LENGTH } from './rules.js';
 
 // Refusals for a write that is well formed, but is meant for another record, or another version of it.
@@ -45,7 +45,7 @@ export function refusal(
   what: string,
   details?: object,
 ): Refusal {
-  return new Refusal(code, `leases.coordination.k8s.io ${quote(name)} ${what}`, {
+  return new Refusal(code, `leases.${GROUP} ${quote(name)} ${what}`, {
     name: name.slice(0, MAX_NAME_LENGTH),
     ...details,
   });

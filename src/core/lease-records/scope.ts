@@ -33,9 +33,9 @@ export class Scope {
 
     const fixed = (field: keyof RecordName) =>
       this.#fields.find((term) => term.equal && term.field === field);
-    const parts = [fixed('namespace'), fixed('namespace') && fixed('name')].flatMap(
-      (term) => term?.value ?? [],
-    );
+    const [inNamespace, named] = [fixed('namespace'), fixed('name')];
+    // Keys sort by namespace first, so a name narrows the span only within one.
+    const parts = inNamespace ? [inNamespace.value, ...(named ? [named.value] : [])] : [];
     this.span = prefixSpan(spaces.leaseRecords.key(...parts));
   }
 

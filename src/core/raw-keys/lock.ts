@@ -40,7 +40,7 @@ export class KeyLock {
     this.#intact = { field: 'intact', forMs: quarantineMs };
   }
 
-  /** Waits for as long as it takes. `hangUp` is only called for if there is a wait. */
+  /** Waits for as long as it takes. `hangUp` is called only if there is a wait. */
   async acquire(hangUp: () => AbortSignal): Promise<{ key: Bytes; revision: Revision }> {
     let standing = await this.#join();
     if (!holds(standing)) {
@@ -54,6 +54,11 @@ export class KeyLock {
       }
     }
     return { key: spaces.keys.rest(this.#key), revision: standing.revision };
+  }
+
+  /** Takes the `key` that `acquire` gave. As in etcd, whoever knows it may release the lock. */
+  static async release({ store }: Context, key: Bytes): Promise<Revision> {
+    return (await store.transact({ ops: [{ op: 'delete', key: spaces.keys.raw(key) }] })).revision;
   }
 
   async #wait(first: Standing, signal: AbortSignal): Promise<Standing> {

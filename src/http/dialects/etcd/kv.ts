@@ -1,4 +1,4 @@
-import { type RawOp, transactRaw } from '../../../core/raw-keys/transaction.js';
+import { type RawOp, type RawResult, type RawTxn, transactRaw } from '../../../core/raw-keys/transaction.js';
 import type { Revision } from '../../../store/contract.js';
 import type { Calls } from './call.js';
 import { EtcdError } from './errors.js';
@@ -7,12 +7,14 @@ import { readDelete, readPut, readQuery, readTxn } from './operations.js';
 import { header, response } from './replies.js';
 
 export const kvCalls: Calls = ({ context: { store } }) => {
+  /** A lone operation runs as a transaction of one, and is answered alone. */
   async function perform(op: RawOp, wantedRevision = 0) {
-    const isTxn = op.op === 'txn';
-    const result = await transactRaw(store, isTxn ? op : { op: 'txn', when: [], ops: [op], otherwise: [] });
-    const { revision, results } = result;
+    const txn: RawTxn = op.op === 'txn' ? op : { op: 'txn', when: [], ops: [op], otherwise: [] };
+    const whole = await transactRaw(store, txn);
+    const { revision, results } = whole;
     if (wantedRevision > 0) checkIsPresent(wantedRevision, revision);
-    return response((!isTxn && results[0]) || result, header(revision), revision);
+    const result = op.op === 'txn' ? whole : (results[0] as RawResult);
+    return response(result, header(revision), revision);
   }
 
   return [

@@ -1,5 +1,4 @@
 import { hasCode } from '../../../core/errors.js';
-import { spaces } from '../../../core/keyspace.js';
 import { KeyLock } from '../../../core/raw-keys/lock.js';
 import { toBase64 } from '../../../store/bytes.js';
 import { hangUpSignal } from '../../errors.js';
@@ -39,9 +38,7 @@ export const lockCalls: Calls = ({ context, leases, locks }) => [
     paths: ['/lock/unlock'],
     config: { role: 'write', essential: true },
     async handler(request) {
-      const key = spaces.keys.raw(readKey(Message.only(request)));
-      const { revision } = await context.store.transact({ ops: [{ op: 'delete', key }] });
-      return { header: header(revision) };
+      return { header: header(await KeyLock.release(context, readKey(Message.only(request)))) };
     },
   },
 ];

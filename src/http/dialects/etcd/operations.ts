@@ -2,12 +2,13 @@ import { invalid } from '../../../core/errors.js';
 import { spaces } from '../../../core/keyspace.js';
 import { userLease } from '../../../core/leases/ids.js';
 import type { Query } from '../../../core/raw-keys/query.js';
-import { covers, rawSpan } from '../../../core/raw-keys/spans.js';
+import { rawSpan } from '../../../core/raw-keys/spans.js';
 import type { RawOp, RawTxn } from '../../../core/raw-keys/transaction.js';
 import type { Bytes } from '../../../store/bytes.js';
 import type { Condition, Delete, Put, Span } from '../../../store/contract.js';
 import { badArgument, notOffered } from './errors.js';
 import type { Message } from './message.js';
+import { refuseOverlaps } from './overlaps.js';
 
 /** etcd's limit on one list of compares or operations. A nested transaction gets what its parent left. */
 const MAX_LIST_OPS = 128;
@@ -81,7 +82,7 @@ export function readQuery(message: Message): Query {
 
 export function readTxn(message: Message): RawTxn {
   const txn = readBranches(message, MAX_LIST_OPS, { left: MAX_TOTAL_OPS });
-  writesOf(txn);
+  refuseOverlaps(txn);
   return txn;
 }
 
@@ -133,24 +134,3 @@ export function readKey(message: Message): Bytes {
   if (key === '') throw badArgument('etcdserver: key is not provided');
   return key;
 }
-
-/** What an operation may write. Refuses a branch that could put a key twice, or put and delete it. */
-function writesOf(op: RawOp): (Put | Delete)[] {
-  if (op.op === 'query') return [];
-  if (op.op !== 'txn') return [op];
-  return [op.ops, op.otherwise].flatMap((branch) => {
-    const earlier: (Put | Delete)[] = [];
-    for (const writes of branch.map(writesOf)) {
-      if (
-        writes.some((write) => earlier.some((other) => overwrites(write, other) || overwrites(other, write)))
-      ) {
-        throw badArgument('etcdserver: duplicate key given in txn request');
-      }
-      earlier.push(...writes);
-    }
-    return earlier;
-  });
-}
-
-const overwrites = (write: Put | Delete, other: Put | Delete) =>
-  other.op === 'put' && covers(write, other.key);

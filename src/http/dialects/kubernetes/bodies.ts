@@ -1,14 +1,14 @@
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { invalid, quote, Refusal } from '../../../core/errors.js';
+import { readDraft } from '../../../core/lease-records/draft.js';
+import type { DeleteOptions, WriteOptions } from '../../../core/lease-records/index.js';
 import {
   isObject,
-  readDraft,
   readList,
   readName,
   readObject,
   readText,
-} from '../../../core/lease-records/draft.js';
-import type { DeleteOptions, WriteOptions } from '../../../core/lease-records/index.js';
+} from '../../../core/lease-records/json-values.js';
 import { type Draft, type LeaseRecord, withKind } from '../../../core/lease-records/record.js';
 import { decodeText, parseJson } from '../../body.js';
 import { jsonPatch } from './json-patch.js';

@@ -5,7 +5,7 @@ import type { Revision } from '../../../store/contract.js';
 import { sendPages } from '../../long-list.js';
 import type { Services } from '../../route.js';
 import { deleteOptions } from './bodies.js';
-import { count, type ListOptions, param, scopeOf } from './query.js';
+import { type ListOptions, param, scopeOf, wholeNumber } from './query.js';
 import { FutureVersion, tooOld } from './status.js';
 import { PLAIN, viewFor } from './views.js';
 
@@ -17,7 +17,7 @@ export async function serveList(
   const { resourceVersion, exact, cursor } = options;
   const scope = scopeOf(reply.request);
   const view = viewFor(reply.request);
-  const limit = Math.min(count(reply.request, 'limit') ?? 0, MAX_PAGE_ITEMS);
+  const limit = Math.min(wholeNumber(reply.request, 'limit') ?? 0, MAX_PAGE_ITEMS);
 
   const frame = (revision: Revision, next?: string) => {
     if (resourceVersion && resourceVersion > revision) throw new FutureVersion(resourceVersion, revision);
@@ -41,7 +41,11 @@ export async function serveList(
 export function serveDeleteAll({ leaseRecords, streams }: Services, reply: FastifyReply) {
   const { request } = reply;
   // Kubernetes would delete only that page, or those that matched then. Ignoring these would delete more.
-  if (count(request, 'limit') || param(request, 'continue') || count(request, 'resourceVersion')) {
+  if (
+    wholeNumber(request, 'limit') ||
+    param(request, 'continue') ||
+    wholeNumber(request, 'resourceVersion')
+  ) {
     throw invalid('deleting a collection takes selectors, but no limit, continue or resourceVersion');
   }
   const deleted = leaseRecords.deleteAll(scopeOf(request), deleteOptions(request));

@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { BinaryReader, WireType } from '@bufbuild/protobuf/wire';
 import { invalid, Refusal } from '../../../core/errors.js';
-import type { JsonObject } from '../../../core/lease-records/draft.js';
+import type { JsonObject } from '../../../core/lease-records/json-values.js';
 
 /** In one body, at all levels together. */
 const MAX_PROTOBUF_FIELDS = 20_000;

@@ -16,7 +16,7 @@ export const param = (request: FastifyRequest, name: string) => params(request, 
 export const flag = (request: FastifyRequest, name: string) =>
   !/^(false|0)$/i.test(param(request, name) ?? '0');
 
-export function count(request: FastifyRequest, name: string): number | undefined {
+export function wholeNumber(request: FastifyRequest, name: string): number | undefined {
   const text = param(request, name);
   if (text === undefined) return undefined;
   if (!/^\d{1,20}$/.test(text)) throw invalid(`${name} is ${quote(text)}; it must be a whole number`);
@@ -51,7 +51,7 @@ export interface ListOptions {
 /** What lists and watches share, with Kubernetes' rules on what goes together. */
 export function listOptions(request: FastifyRequest): ListOptions {
   const watch = flag(request, 'watch');
-  const resourceVersion = count(request, 'resourceVersion');
+  const resourceVersion = wholeNumber(request, 'resourceVersion');
   const match = param(request, 'resourceVersionMatch');
   const cursor = param(request, 'continue');
   const sendInitialEvents = param(request, 'sendInitialEvents')

@@ -2,7 +2,7 @@ import type { FastifyRequest } from 'fastify';
 import { API_VERSION, type LeaseRecord, withKind } from '../../../core/lease-records/record.js';
 import { oneOf } from './query.js';
 
-export interface ListMeta {
+interface ListMeta {
   resourceVersion: string;
   continue?: string;
 }

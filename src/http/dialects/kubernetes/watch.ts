@@ -10,7 +10,8 @@ import type { Revision } from '../../../store/contract.js';
 import { toRefusal } from '../../errors.js';
 import type { Services } from '../../route.js';
 import type { Stream } from '../../streams.js';
-import { count, flag, type ListOptions, scopeOf } from './query.js';
+import { serialisedOnce } from '../serialised-once.js';
+import { flag, type ListOptions, scopeOf, wholeNumber } from './query.js';
 import { FutureVersion, tooOld, toStatus } from './status.js';
 import { PLAIN, type View, viewFor } from './views.js';
 
@@ -27,14 +28,11 @@ const bookmark = (revision: Revision, annotations?: object) =>
     spec: {},
   });
 
-/** Plain records are serialised once, however many watches carry them. */
-const serialised = new WeakMap<LeaseRecord, string>();
+const plainJson = serialisedOnce(PLAIN.one);
 
 function changeLine({ type, record }: RecordChange, view: View): string {
   if (view !== PLAIN) return line(type.toUpperCase(), view.one(record));
-  const json = serialised.get(record) ?? JSON.stringify(view.one(record));
-  serialised.set(record, json);
-  return `{"type":"${type.toUpperCase()}","object":${json}}\n`;
+  return `{"type":"${type.toUpperCase()}","object":${plainJson(record)}}\n`;
 }
 
 /** One JSON event a line: first the present records, if they are asked for, and then every change. */
@@ -47,7 +45,7 @@ export async function serveWatch(
   const { resourceVersion = 0, sendInitialEvents } = options;
   const scope = scopeOf(request);
   const view = viewFor(request);
-  const timeoutSeconds = Math.min(count(request, 'timeoutSeconds') ?? 0, MAX_WATCH_SECONDS);
+  const timeoutSeconds = Math.min(wholeNumber(request, 'timeoutSeconds') ?? 0, MAX_WATCH_SECONDS);
   const bookmarks = flag(request, 'allowWatchBookmarks');
   const listsFirst = sendInitialEvents ?? resourceVersion === 0;
 

@@ -1,0 +1,29 @@
+import { covers } from '../../../core/raw-keys/spans.js';
+import type { RawOp, RawTxn } from '../../../core/raw-keys/transaction.js';
+import type { Delete, Put } from '../../../store/contract.js';
+import { badArgument } from './errors.js';
+
+type Write = Put | Delete;
+
+/** As etcd does, refuses a branch that could put a key twice, or put and delete it. Returns what it may write. */
+export function refuseOverlaps({ ops, otherwise }: RawTxn): Write[] {
+  return [ops, otherwise].flatMap((branch) => {
+    const earlier: Write[] = [];
+    for (const writes of branch.map(writesOf)) {
+      if (writes.some((write) => earlier.some((other) => overlap(write, other)))) {
+        throw badArgument('etcdserver: duplicate key given in txn request');
+      }
+      earlier.push(...writes);
+    }
+    return earlier;
+  });
+}
+
+function writesOf(op: RawOp): Write[] {
+  if (op.op === 'query') return [];
+  return op.op === 'txn' ? refuseOverlaps(op) : [op];
+}
+
+/** Two deletions may cover the same key. */
+const overlap = (a: Write, b: Write) =>
+  (a.op === 'put' && covers(b, a.key)) || (b.op === 'put' && covers(a, b.key));
