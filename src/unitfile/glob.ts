@@ -40,6 +40,7 @@ function characterClass(members: string, negated: boolean): Token {
 /** Only ever retries from the last `*`. A RegExp would try every split, and one pattern could stall a gateway. */
 function matchTokens(tokens: readonly Token[], name: string): boolean {
   let next = 0;
+  // The token after the last `*`, and where in the name that `*` is taken to end.
   let afterRun = -1;
   let runEnd = 0;
   for (let at = 0; at < name.length; ) {

@@ -1,7 +1,8 @@
 import { type CommandLine, parseCommands } from './command.js';
 import { parseEnvironment, type Variable } from './environment.js';
 import { quote, UnitFileError } from './error.js';
-import { expandSpecifiers, splitUnitName } from './name.js';
+import { splitUnitName } from './name.js';
+import { type Machine, specifierFiller } from './service-specifiers.js';
 import { joinContinuations, type UnitOption } from './syntax.js';
 import { parseTimeSpan } from './time-span.js';
 
@@ -38,9 +39,7 @@ export interface Service {
 }
 
 /** What a unit file can ask about the machine that it runs on. */
-export interface Host {
-  hostname: string;
-  machineId: string;
+export interface Host extends Machine {
   /** Signal numbers by name. */
   signals: Readonly<Record<string, number>>;
 }
@@ -107,18 +106,10 @@ export function parseService(unitName: string, options: readonly UnitOption[], h
       .filter(isIgnored)
       .map(({ section, name }) => `[${section}] ${name} is not supported, and is ignored`),
   );
-  const specifiers = specifiersOf(unitName, host);
   for (const { name, value } of settings) {
     const warn = (warning: string) => void warnings.add(`[Service] ${name}: ${warning}`);
-    function fill(text: string): string {
-      for (const [written] of text.matchAll(/%[A-Za-z%]/g)) {
-        if (expandSpecifiers(written, unitName, specifiers) === written)
-          warn(`${written} is not supported, and stays as written`);
-      }
-      return expandSpecifiers(text, unitName, specifiers);
-    }
     try {
-      const reading = { service, host, fill, warn };
+      const reading = { service, host, warn, fill: specifierFiller(unitName, host, warn) };
       LISTS.get(name)?.(value, reading);
       Object.assign(service, SINGLES.get(name)?.(value, reading));
     } catch (error) {
@@ -173,26 +164,6 @@ function checkCommands({ commands, oneshot, remainAfterExit }: Service): void {
   if (length === 0 && !onlyStops) throw new UnitFileError('[Service] ExecStart is missing');
   if (length > 1 && !oneshot)
     throw new UnitFileError('[Service] ExecStart: several commands need Type=oneshot');
-}
-
-function specifiersOf(unitName: string, { hostname, machineId }: Host): Record<string, string> {
-  const { prefix, instance = '' } = splitUnitName(unitName);
-  return {
-    I: unescapeName(instance),
-    P: unescapeName(prefix),
-    f: `/${unescapeName(instance || prefix).replace(/^\//, '')}`,
-    H: hostname,
-    l: hostname.replace(/\..*/, ''),
-    m: machineId,
-  };
-}
-
-/** Undoes `systemd-escape`. */
-function unescapeName(text: string): string {
-  return text.replaceAll('-', '/').replace(/(?:\\x(?!00)[0-9a-fA-F]{2})+/g, (run) => {
-    const bytes = run.split('\\x').slice(1);
-    return new TextDecoder().decode(Uint8Array.from(bytes, (hex) => Number.parseInt(hex, 16)));
-  });
 }
 
 function readType(value: string, { warn }: Reading): Partial<Service> {

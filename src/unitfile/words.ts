@@ -1,7 +1,7 @@
 import { quote, UnitFileError } from './error.js';
 
 /** One word of a line, with its quotes and escapes resolved, and as it was written. */
-export interface Word {
+interface Word {
   text: string;
   written: string;
 }
