@@ -9,7 +9,8 @@ import { matches, parseSelector } from '../selector.js';
 import { atRevision, entryOf, RACED, resultOf, untilWon } from '../transactions.js';
 import { readNamed, unchangedSince } from '../units/reads.js';
 import { activityKeys, assignmentKeys, heartbeatKeys, placementKeys, stateKeys } from '../units/records.js';
-import { AssignmentFeed, type AssignmentListener } from './assignments.js';
+import type { AssignmentListener } from './assignments.js';
+import { AssignmentFeed } from './feed.js';
 import {
   decodeLoad,
   decodeMachine,

@@ -1,14 +1,12 @@
 import type { Revision } from '../../store/contract.js';
-import { isTemplate } from '../../unitfile/name.js';
 import type { Context } from '../context.js';
-import { invalid, quote, Refusal } from '../errors.js';
-import { machineNotFound } from '../machines/records.js';
+import { Refusal } from '../errors.js';
 import { listSpan, type Page, type PageQuery } from '../paging.js';
+import { advance, placeByHand, unplaceByHand } from '../scheduler/by-hand.js';
 import { commit } from '../scheduler/commit.js';
 import { type Draft, drafting } from '../scheduler/draft.js';
 import { type Explanation, explain } from '../scheduler/explain.js';
-import { allRefusals } from '../scheduler/fit.js';
-import { isCurrent, type Placement, type RunState } from '../scheduler/model.js';
+import type { Placement, RunState } from '../scheduler/model.js';
 import { type Move, planRebalance } from '../scheduler/rebalance.js';
 import { readAround, readEverything, type Scope } from '../scheduler/view.js';
 import { RACED, readRange, untilWon } from '../transactions.js';
@@ -17,11 +15,10 @@ import {
   assignmentKeys,
   decodeState,
   decodeWhereabouts,
-  finishedKey,
+  finishedRanges,
   heartbeatKeys,
   placementKeys,
   stateKeys,
-  unitNotFound,
 } from './records.js';
 import { currentStateOf } from './status.js';
 
@@ -90,18 +87,7 @@ export class Placements {
 
   /** Takes a unit off its machine, which must be `machineId` if that is given. An unplaced unit is no fault. */
   async unplace(name: string, machineId?: string): Promise<void> {
-    await this.#change(name, { withNeighbours: true }, (draft) => {
-      const { cluster } = draft;
-      const unit = cluster.units.get(name);
-      if (!unit) throw unitNotFound(name);
-      if (unit.rules.global)
-        throw invalid(`unit ${quote(name)} is global, so only its rules say where it is`);
-      const placement = cluster.currentPlacement(name);
-      if (placement && machineId !== undefined && placement.machineId !== machineId) {
-        throw placedOn('placed_elsewhere', placement, `, not on ${quote(machineId)}`);
-      }
-      if (placement) draft.withdraw(placement);
-    });
+    await this.#change(name, { withNeighbours: true }, (draft) => unplaceByHand(draft, name, machineId));
   }
 
   /**
@@ -164,8 +150,7 @@ export class Placements {
     const read = await readEach(this.context.store, placements, ({ unit, machineId }) => ({
       states: { key: stateKeys.key(unit, machineId) },
       heartbeats: { key: heartbeatKeys.key(unit, machineId) },
-      ranOnce: { key: finishedKey(unit) },
-      ranHere: { key: finishedKey(unit, machineId) },
+      ...finishedRanges(unit, machineId),
     }));
     return read.map(([{ unit, machineId, token }, { states, heartbeats, ranOnce, ranHere }]) => {
       const state = states[0] && decodeState(states[0]);
@@ -181,58 +166,4 @@ export class Placements {
       };
     });
   }
-}
-
-function advance(draft: Draft, name: string, machineId: string): void {
-  const host = draft.cluster.hosts.get(machineId);
-  if (host) draft.advance(name, host);
-}
-
-function placeByHand(draft: Draft, name: string, machineId: string, ifToken: Revision | undefined): void {
-  const { cluster } = draft;
-  const unit = cluster.units.get(name);
-  const host = cluster.hosts.get(machineId);
-  if (!unit) throw unitNotFound(name);
-  if (!host?.machine) throw machineNotFound(machineId);
-  if (isTemplate(name)) throw unfit(name, machineId, ['takes instances, not templates']);
-  if (unit.rules.global) throw unfit(name, machineId, ['takes global units only from the scheduler']);
-
-  const present = cluster.currentPlacement(name);
-  if (present && present.token !== ifToken) {
-    throw placedOn('already_placed', present, `; to move it, give ifToken ${present.token}`);
-  }
-  if (!present && ifToken !== undefined) {
-    throw new Refusal('placed_elsewhere', `ifToken is ${ifToken}, but unit ${quote(name)} is on no machine`);
-  }
-  const stays = present?.machineId === machineId;
-  if (present && !stays) draft.withdraw(present);
-  for (const copy of [...cluster.placementsOf(name).values()]) {
-    if (!isCurrent(copy)) advance(draft, name, copy.machineId);
-  }
-  if (stays) {
-    // With no scheduler, nothing else notices that a lost machine or an expired state has cleared the way.
-    draft.advance(name, host);
-    return;
-  }
-
-  const applicant = cluster.applicantOf(unit);
-  const reasons = allRefusals(applicant, host);
-  if (reasons.length > 0) throw unfit(name, machineId, reasons);
-  draft.place(applicant, host, 'hand');
-}
-
-function placedOn(
-  code: 'already_placed' | 'placed_elsewhere',
-  { unit, machineId, token }: Placement,
-  more: string,
-) {
-  return new Refusal(code, `unit ${quote(unit)} is placed on ${quote(machineId)}${more}`, {
-    machineId,
-    token,
-  });
-}
-
-function unfit(name: string, machineId: string, reasons: string[]): Refusal {
-  const detail = `unit ${quote(name)} cannot go on machine ${quote(machineId)}, which ${reasons.join(', and ')}`;
-  return new Refusal('unfit', detail, { reasons });
 }

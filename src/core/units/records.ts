@@ -35,6 +35,12 @@ export const NOTE_CHANGE: Put = { op: 'put', key: lastChangeKey };
 /** Marks a run-once unit as done: everywhere, or a global one on one machine. */
 export const finishedKey = (unit: string, machineId = '') => finishedKeys.key(unit, machineId);
 
+/** Either of these keys says that a unit is not to run again on this machine. */
+export const finishedRanges = (unit: string, machineId: string) => ({
+  ranOnce: { key: finishedKey(unit) },
+  ranHere: { key: finishedKey(unit, machineId) },
+});
+
 export interface UnitRecord {
   options: UnitOption[];
   hash: string;
