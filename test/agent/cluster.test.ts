@@ -18,8 +18,8 @@ import {
 } from './support.js';
 
 /** A test with a gateway of its own. Its agents lead process groups, and reach it through a proxy if they ask. */
-function it(title, body, kind = 'memory') {
-  vitest(title, { timeout: 120_000 }, async ({ expect, onTestFinished }) => {
+function onStore(kind, title, body) {
+  vitest(`${title} (${kind})`, { timeout: 120_000 }, async ({ expect, onTestFinished }) => {
     const gateway = await openGateway(kind);
     const proxy = await startProxy(Number(new URL(gateway.url).port));
     const agents = [];
@@ -39,34 +39,34 @@ function it(title, body, kind = 'memory') {
   });
 }
 
-describe.concurrent('agents', () => {
-  for (const kind of storeKinds) {
-    it(
-      `run six units on three machines, and six again when one is unplugged (${kind})`,
-      async ({ expect, gateway, agent }) => {
-        const agents = [agent('m1', { ttl: '4s' }), agent('m2'), agent('m3')];
-        await Promise.all(agents.map(({ joined }) => joined()));
-        const folder = scratchFolder();
-        writeFileSync(join(folder, 'web@.service'), unitFile([SLEEPER]));
-        const names = [1, 2, 3, 4, 5, 6].map((instance) => `web@${instance}.service`);
-        expect(await terminalFor(gateway).start(`unit start ${folder}/web@{1..6}.service`)).toMatchObject({
-          code: 0,
-        });
-        const running = () => agents.map(({ pids }) => names.filter((name) => pids(name).some(isRunning)));
-        await expect.poll(() => running().map((units) => units.length)).toEqual([2, 2, 2]);
-        const untouched = agents.slice(1).flatMap(({ pids }) => names.flatMap(pids));
+function it(title, body) {
+  for (const kind of storeKinds) onStore(kind, title, body);
+}
 
-        process.kill(-agents[0].pid, 'SIGKILL');
-        // A lease ends late on a gateway that is short of CPU.
-        await expect
-          .poll(() => running().map((units) => units.length), { timeout: 60_000 })
-          .toEqual([0, 3, 3]);
-        expect(running().flat().sort()).toEqual(names);
-        expect(untouched.filter(isRunning)).toHaveLength(4);
-      },
-      kind,
-    );
-  }
+describe.concurrent('agents', () => {
+  it('run six units on three machines, and six again when one is unplugged', async ({
+    expect,
+    gateway,
+    agent,
+  }) => {
+    const agents = [agent('m1', { ttl: '4s' }), agent('m2'), agent('m3')];
+    await Promise.all(agents.map(({ joined }) => joined()));
+    const folder = scratchFolder();
+    writeFileSync(join(folder, 'web@.service'), unitFile([SLEEPER]));
+    const names = [1, 2, 3, 4, 5, 6].map((instance) => `web@${instance}.service`);
+    expect(await terminalFor(gateway).start(`unit start ${folder}/web@{1..6}.service`)).toMatchObject({
+      code: 0,
+    });
+    const running = () => agents.map(({ pids }) => names.filter((name) => pids(name).some(isRunning)));
+    await expect.poll(() => running().map((units) => units.length)).toEqual([2, 2, 2]);
+    const untouched = agents.slice(1).flatMap(({ pids }) => names.flatMap(pids));
+
+    process.kill(-agents[0].pid, 'SIGKILL');
+    // A lease ends late on a gateway that is short of CPU.
+    await expect.poll(() => running().map((units) => units.length), { timeout: 60_000 }).toEqual([0, 3, 3]);
+    expect(running().flat().sort()).toEqual(names);
+    expect(untouched.filter(isRunning)).toHaveLength(4);
+  });
 
   it('stop an exclusive unit, and only that, before a frozen machine leaves', async ({
     expect,
@@ -177,44 +177,43 @@ describe.concurrent('agents', () => {
     expect(isRunning(second)).toBe(false);
   });
 
-  it('keep working, and obey signals, while nobody reads their log', async ({
-    expect,
-    agent,
-    put,
-    reaches,
-  }) => {
-    const unread = agent('m1');
-    await unread.joined();
-    unread.child.stdout.pause();
-    await put('loud.service', unitFile(['Type=oneshot', 'ExecStart=seq -f %%02000g 900']));
-    await reaches('loud.service', 'inactive/exited');
-    unread.child.stdout.resume();
-    await expect.poll(() => unread.said('loud.service').length).toBe(900);
+  onStore(
+    'memory',
+    'keep working, and obey signals, while nobody reads their log',
+    async ({ expect, agent, put, reaches }) => {
+      const unread = agent('m1');
+      await unread.joined();
+      unread.child.stdout.pause();
+      await put('loud.service', unitFile(['Type=oneshot', 'ExecStart=seq -f %%02000g 900']));
+      await reaches('loud.service', 'inactive/exited');
+      unread.child.stdout.resume();
+      await expect.poll(() => unread.said('loud.service').length).toBe(900);
 
-    await put('slow.service', unitFile([STUBBORN_UNIT]));
-    const slow = await unread.pidOf('slow.service');
-    unread.child.stdout.pause();
-    await put('louder.service', unitFile(['Type=oneshot', 'ExecStart=seq -f %%02000g 900']));
-    await reaches('louder.service', 'inactive/exited');
-    unread.signal('SIGTERM');
-    await reaches('slow.service', 'deactivating/stop');
-    unread.signal('SIGTERM');
-    await allEnded([unread.pid, slow]);
-    expect(await unread.exited).toBe(1);
-  });
+      await put('slow.service', unitFile([STUBBORN_UNIT]));
+      const slow = await unread.pidOf('slow.service');
+      unread.child.stdout.pause();
+      await put('louder.service', unitFile(['Type=oneshot', 'ExecStart=seq -f %%02000g 900']));
+      await reaches('louder.service', 'inactive/exited');
+      unread.signal('SIGTERM');
+      await reaches('slow.service', 'deactivating/stop');
+      unread.signal('SIGTERM');
+      await allEnded([unread.pid, slow]);
+      expect(await unread.exited).toBe(1);
+    },
+  );
 
-  it('exit with one line when refused, but wait for a gateway that is down', async ({
-    expect,
-    gateway,
-    agent,
-  }) => {
-    const waiting = startAgent(`http://127.0.0.1:${await freePort()}`, 'm1');
-    expect(await agent('no good').finished).toMatchObject({
-      code: 1,
-      stderr: expect.stringMatching(/^leasehold: .*no good.*\n$/),
-    });
-    expect((await gateway.get('/v1/leases')).body.items).toEqual([]);
-    await waiting.printed(/cannot reach .*trying again/);
-    expect(await waiting.stop('SIGTERM')).toBe(0);
-  });
+  onStore(
+    'memory',
+    'exit with one line when refused, but wait for a gateway that is down',
+    async ({ expect, gateway, agent }) => {
+      const waiting = startAgent(`http://127.0.0.1:${await freePort()}`, 'm1');
+      expect(await agent('no good').finished).toMatchObject({
+        code: 1,
+        stderr: expect.stringMatching(/^leasehold: .*no good.*\n$/),
+      });
+      expect((await gateway.get('/v1/leases')).body.items).toEqual([]);
+      await waiting.printed(/cannot reach .*trying again/);
+      expect(await waiting.stop('SIGTERM')).toBe(0);
+    },
+  );
 });
