@@ -1,5 +1,5 @@
-// One file, so that these suites share one Chromium. The page sees a store only through the API, which is
-// tested on both, so each behaviour runs on one store unless the store changes the outcome.
+// One file, so that these suites share one Chromium. Whatever lists, follows or changes a store runs on both;
+// what only the page decides, such as layout, escaping and sign-in, runs on one.
 import './dashboard/live.js';
 import './dashboard/actions.js';
 import './dashboard/strain.js';

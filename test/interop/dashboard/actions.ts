@@ -1,13 +1,14 @@
 import { describe, expect, test } from 'vitest';
 import { TOKENS, withToken, writeTokens } from '../../support/access.js';
+import { storeKinds } from '../../support/stores.js';
 import { addMachine, gatewayForPage, open } from './page.js';
 
 const SLEEPER = '[Service]\nExecStart=/bin/sleep 60\n';
 
 /** A gateway with a token for each role; the test's own calls use the admin's. */
-async function guardedGateway() {
+async function guardedGateway(kind) {
   const tokensFile = writeTokens();
-  const gateway = await gatewayForPage('memory', { tokensFile });
+  const gateway = await gatewayForPage(kind, { tokensFile });
   return { ...gateway, ...withToken(gateway, TOKENS.admin), tokensFile };
 }
 
@@ -17,44 +18,47 @@ async function signIn(page, token) {
 }
 
 describe('dashboard actions', () => {
-  test('a lease is found and revoked by keyboard alone, and only once that is confirmed', async () => {
-    const gateway = await gatewayForPage('memory');
-    const kept = await gateway.grant(600_000, { holder: 'kept' });
-    const id = await gateway.grant(600_000, { holder: 'doomed' });
-    const { page, rows, dialog, sees, status } = await open(gateway);
-    const press = async (...keys) => {
-      for (const key of keys) await page.keyboard.press(key);
-    };
-    const focused = () =>
-      page.evaluate('document.activeElement.ariaLabel ?? document.activeElement.textContent');
-    await expect.poll(status).toMatch('Healthy');
+  test.each(storeKinds)(
+    'a lease is found and revoked by keyboard alone, and only once that is confirmed (%s)',
+    async (kind) => {
+      const gateway = await gatewayForPage(kind);
+      const kept = await gateway.grant(600_000, { holder: 'kept' });
+      const id = await gateway.grant(600_000, { holder: 'doomed' });
+      const { page, rows, dialog, sees, status } = await open(gateway);
+      const press = async (...keys) => {
+        for (const key of keys) await page.keyboard.press(key);
+      };
+      const focused = () =>
+        page.evaluate('document.activeElement.ariaLabel ?? document.activeElement.textContent');
+      await expect.poll(status).toMatch('Healthy');
 
-    await press('Tab', 'Tab', 'Tab', 'Enter');
-    await expect.poll(rows).toHaveLength(2);
-    await expect.poll(() => page.evaluate('document.activeElement.tagName')).toBe('H1');
-    await press('/');
-    await page.keyboard.type('doom');
-    await expect.poll(rows).toHaveLength(1);
-    await press('Tab', 'Tab', 'Enter');
-    await page.getByRole('dialog', { name: `Revoke lease ${id}?` }).waitFor();
-    expect(await focused()).toBe('Cancel');
-    for (const key of ['Enter', 'Escape']) {
-      await press(key);
-      await dialog.waitFor({ state: 'detached' });
-      expect(await focused()).toBe(`Revoke lease ${id}`);
-      expect((await gateway.get(`/v1/leases/${id}`)).status).toBe(200);
-      await press('Enter');
-      await dialog.waitFor();
-    }
+      await press('Tab', 'Tab', 'Tab', 'Enter');
+      await expect.poll(rows).toHaveLength(2);
+      await expect.poll(() => page.evaluate('document.activeElement.tagName')).toBe('H1');
+      await press('/');
+      await page.keyboard.type('doom');
+      await expect.poll(rows).toHaveLength(1);
+      await press('Tab', 'Tab', 'Enter');
+      await page.getByRole('dialog', { name: `Revoke lease ${id}?` }).waitFor();
+      expect(await focused()).toBe('Cancel');
+      for (const key of ['Enter', 'Escape']) {
+        await press(key);
+        await dialog.waitFor({ state: 'detached' });
+        expect(await focused()).toBe(`Revoke lease ${id}`);
+        expect((await gateway.get(`/v1/leases/${id}`)).status).toBe(200);
+        await press('Enter');
+        await dialog.waitFor();
+      }
 
-    await press('Tab', 'Enter');
-    await sees(`Revoked lease ${id}`);
-    await sees('No lease matches');
-    expect((await gateway.get('/v1/leases')).body.items.map((lease) => lease.id)).toEqual([kept]);
-  });
+      await press('Tab', 'Enter');
+      await sees(`Revoked lease ${id}`);
+      await sees('No lease matches');
+      expect((await gateway.get('/v1/leases')).body.items.map((lease) => lease.id)).toEqual([kept]);
+    },
+  );
 
-  test('an action that fails says why, in its dialog', async () => {
-    const gateway = await gatewayForPage('memory');
+  test.each(storeKinds)('an action that fails says why, in its dialog (%s)', async (kind) => {
+    const gateway = await gatewayForPage(kind);
     const id = await gateway.grant(600_000);
     const { button, dialog, rows } = await open(gateway, 'leases');
     await button(`Revoke lease ${id}`).click();
@@ -65,55 +69,58 @@ describe('dashboard actions', () => {
     expect(await dialog.getByRole('alert').innerText()).toBe(detail);
   });
 
-  test('an admin submits, stops and starts a unit, and drains its machine', async () => {
-    const gateway = await guardedGateway();
-    await addMachine(gateway, 'm1');
-    const { page, button, dialog, rows, goTo } = await open(gateway, 'units');
-    await signIn(page, TOKENS.admin);
-    const unit = async () => (await gateway.get('/v1/units/web.service')).body;
-    const confirm = async (verb) => {
-      await dialog.getByRole('button', { name: verb }).click();
-      await dialog.waitFor({ state: 'detached' });
-    };
-    const draft = async (content) => {
-      await button('Submit a unit').click();
-      await dialog.getByLabel('Name', { exact: true }).fill('web.service');
-      await dialog.getByLabel('Unit file').fill(content);
-    };
+  test.each(storeKinds)(
+    'an admin submits, stops and starts a unit, and drains its machine (%s)',
+    async (kind) => {
+      const gateway = await guardedGateway(kind);
+      await addMachine(gateway, 'm1');
+      const { page, button, dialog, rows, goTo } = await open(gateway, 'units');
+      await signIn(page, TOKENS.admin);
+      const unit = async () => (await gateway.get('/v1/units/web.service')).body;
+      const confirm = async (verb) => {
+        await dialog.getByRole('button', { name: verb }).click();
+        await dialog.waitFor({ state: 'detached' });
+      };
+      const draft = async (content) => {
+        await button('Submit a unit').click();
+        await dialog.getByLabel('Name', { exact: true }).fill('web.service');
+        await dialog.getByLabel('Unit file').fill(content);
+      };
 
-    await draft(SLEEPER);
-    await confirm('Submit');
-    await expect.poll(rows).toEqual(['web.service starting m1 Stop']);
-    const { hash } = await unit();
+      await draft(SLEEPER);
+      await confirm('Submit');
+      await expect.poll(rows).toEqual(['web.service starting m1 Stop']);
+      const { hash } = await unit();
 
-    // A unit of the same name is replaced only when that is asked for, and the refusal loses nothing.
-    await draft(`${SLEEPER}Restart=always\n`);
-    await button('Submit').click();
-    await dialog.getByText('web.service already exists').waitFor();
-    expect((await unit()).hash).toBe(hash);
-    await dialog.getByLabel('Replace').check();
-    await confirm('Submit');
-    expect((await unit()).options.map(({ name }) => name)).toEqual(['ExecStart', 'Restart']);
+      // A unit of the same name is replaced only when that is asked for, and the refusal loses nothing.
+      await draft(`${SLEEPER}Restart=always\n`);
+      await button('Submit').click();
+      await dialog.getByText('web.service already exists').waitFor();
+      expect((await unit()).hash).toBe(hash);
+      await dialog.getByLabel('Replace').check();
+      await confirm('Submit');
+      expect((await unit()).options.map(({ name }) => name)).toEqual(['ExecStart', 'Restart']);
 
-    await button('Stop web.service').click();
-    await confirm('Stop');
-    expect((await unit()).desiredState).toBe('loaded');
-    await button('Start web.service').click();
-    await confirm('Start');
-    expect((await unit()).desiredState).toBe('launched');
+      await button('Stop web.service').click();
+      await confirm('Stop');
+      expect((await unit()).desiredState).toBe('loaded');
+      await button('Start web.service').click();
+      await confirm('Start');
+      expect((await unit()).desiredState).toBe('launched');
 
-    await addMachine(gateway, 'm2');
-    await goTo('Machines');
-    await button('Drain m1').click();
-    await confirm('Drain');
-    await expect.poll(rows).toEqual(['m1 drained – – – Activate', 'm2 active web.service – – Drain']);
-    await button('Activate m1').click();
-    await confirm('Activate');
-    expect((await gateway.get('/v1/machines/m1')).body.mode).toBe('active');
-  });
+      await addMachine(gateway, 'm2');
+      await goTo('Machines');
+      await button('Drain m1').click();
+      await confirm('Drain');
+      await expect.poll(rows).toEqual(['m1 drained – – – Activate', 'm2 active web.service – – Drain']);
+      await button('Activate m1').click();
+      await confirm('Activate');
+      expect((await gateway.get('/v1/machines/m1')).body.mode).toBe('active');
+    },
+  );
 
   test('each role is offered only what it may do', async () => {
-    const gateway = await guardedGateway();
+    const gateway = await guardedGateway('memory');
     const lease = await addMachine(gateway, 'm1');
     await gateway.put('/v1/units/on.service', { content: SLEEPER });
     await gateway.put('/v1/units/off.service', { content: SLEEPER, desiredState: 'inactive' });
@@ -144,7 +151,7 @@ describe('dashboard actions', () => {
   });
 
   test('it asks for a token, keeps a good one out of addresses, and asks again once that is withdrawn', async () => {
-    const gateway = await guardedGateway();
+    const gateway = await guardedGateway('memory');
     await gateway.grant(600_000, { holder: 'web-1' });
     const { page, sees, goTo, rows, requests } = await open(gateway, 'leases');
     await sees('This gateway needs a token');

@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { describe, expect, test } from 'vitest';
 import { needProgram, until } from '../../support/processes.js';
+import { storeKinds } from '../../support/stores.js';
 import { addMachine, gatewayForPage, open } from './page.js';
 
 const RECORDS = '/apis/coordination.k8s.io/v1/namespaces/default/leases';
@@ -10,120 +11,141 @@ const SLEEPER = '[Service]\nExecStart=/bin/sleep 60\n';
 const like = (...patterns) => patterns.map((pattern) => expect.stringMatching(pattern));
 
 describe('the dashboard', () => {
-  test('shows leases as they are granted, run down, are renewed and expire', async () => {
-    const gateway = await gatewayForPage('redis');
-    const { rows, status, sees, texts, goTo, requests } = await open(gateway, 'leases');
-    await sees('No leases');
-    await expect.poll(status).toMatch('redis store Healthy Live');
+  test.each(storeKinds)(
+    'shows leases as they are granted, run down, are renewed and expire (%s)',
+    async (kind) => {
+      const gateway = await gatewayForPage(kind);
+      const { rows, status, sees, texts, goTo, requests } = await open(gateway, 'leases');
+      await sees('No leases');
+      await expect.poll(status).toMatch(`${kind} store Healthy Live`);
 
-    const id = await gateway.grant(30_000, { holder: 'web-1', labels: { zone: 'a' } });
-    await expect.poll(rows).toEqual(like(`^web-1 ${id} zone=a .*s of 30s`));
-    const secondsLeft = async () => Number.parseFloat((await texts('td .value'))[0]);
-    await expect.poll(secondsLeft).toBeLessThan(26);
-    // A renewal makes no event.
-    await until(
-      async () => {
-        await gateway.post(`/v1/leases/${id}/keepalive`);
-        return (await secondsLeft()) > 27;
-      },
-      'a renewal to show',
-      60_000,
-    );
-
-    await gateway.patch(`/v1/leases/${id}`, { labels: { zone: 'b' } });
-    await expect.poll(rows).toEqual(like('zone=b'));
-    await gateway.grant(250, { holder: 'brief' });
-    await gateway.delete(`/v1/leases/${id}`);
-    await goTo('Events');
-    await expect.poll(rows).toContainEqual(expect.stringMatching(/lease.expired \d+ brief$/));
-    await goTo('Leases');
-    await sees('No leases');
-    expect(requests.filter((path) => path.startsWith('/v1/events'))).toHaveLength(1);
-  });
-
-  test('shows holders, queues, discovery and Kubernetes records as they change', async () => {
-    const gateway = await gatewayForPage('redis');
-    const { rows, goTo, sees, button, requests } = await open(gateway, 'locks');
-    await sees('No locks are held');
-    const [first, second] = [await gateway.grant(600_000), await gateway.grant(600_000)];
-    const { token } = (await gateway.post('/v1/locks/db/primary', { lease: first, holder: 'db-1' })).body;
-    await expect.poll(rows).toEqual([`db/primary db-1 token ${token} –`]);
-    const waiting = gateway.post('/v1/locks/db/primary', { lease: second, holder: 'db-2', waitMs: 60_000 });
-    await expect.poll(rows).toEqual(like('db-1 .* 1 waiting$'));
-    await gateway.delete(`/v1/leases/${first}`);
-    await expect.poll(rows).toEqual([`db/primary db-2 token ${(await waiting).body.token} –`]);
-
-    await goTo('Discovery');
-    const cluster = (await gateway.post('/v1/discovery', { size: 2 })).body;
-    const join = (name) =>
-      gateway.put(`/v1/discovery/${cluster.token}/members/${name}`, { name, urls: [`http://${name}:2380`] });
-    await join('a');
-    await expect.poll(rows).toEqual(like('1 of 2 joined forming$'));
-    await join('b');
-    await expect.poll(rows).toEqual(like('2 of 2 joined complete$'));
-
-    const readsOfLocks = () => requests.filter((path) => path.startsWith('/v1/locks')).length;
-    const before = readsOfLocks();
-    await goTo('Kubernetes');
-    await sees('No lease records');
-    const spec = {
-      holderIdentity: 'pod-1',
-      leaseDurationSeconds: 600,
-      renewTime: new Date().toISOString().replace('Z', '000Z'),
-    };
-    const record = (await gateway.post(RECORDS, { metadata: { name: 'leader' }, spec })).body;
-    await expect.poll(rows).toEqual(like('^leader default pod-1 .* held$'));
-    await gateway.put(`${RECORDS}/leader`, {
-      ...record,
-      spec: { ...spec, renewTime: '2001-01-01T00:00:00.000000Z' },
-    });
-    await expect.poll(rows).toEqual(like('expired$'));
-    expect(readsOfLocks(), 'what is off screen is not read').toBe(before);
-
-    await goTo('Events');
-    await button('Locks').click();
-    await expect
-      .poll(rows)
-      .toEqual(
-        like('acquired db/primary db-2', 'released db/primary db-1 · revoked', 'acquired db/primary db-1'),
+      const id = await gateway.grant(30_000, { holder: 'web-1', labels: { zone: 'a' } });
+      await expect.poll(rows).toEqual(like(`^web-1 ${id} zone=a .*s of 30s`));
+      const secondsLeft = async () => Number.parseFloat((await texts('td .value'))[0]);
+      await expect.poll(secondsLeft).toBeLessThan(26);
+      // A renewal makes no event.
+      await until(
+        async () => {
+          await gateway.post(`/v1/leases/${id}/keepalive`);
+          return (await secondsLeft()) > 27;
+        },
+        'a renewal to show',
+        60_000,
       );
-    expect(requests.filter((path) => path.startsWith('/v1/events'))).toHaveLength(1);
-  });
 
-  test('says why a unit is pending, and then where it runs and how it fails', async () => {
-    const gateway = await gatewayForPage('redis');
-    const { rows, goTo, texts, button, dialog } = await open(gateway, 'units');
-    await addMachine(gateway, 'm1', { resources: { cpuMillis: 2000, memoryBytes: 2 ** 30 } });
-    const content = `${SLEEPER}[X-Fleet]\nMachineMetadata=gpu=yes\nCPU=0.5\nMemory=256M\n`;
-    const { hash } = (await gateway.put('/v1/units/train.service', { content })).body;
-    await expect.poll(rows).toEqual(like('^train.service pending it fits 0 of 1 .*gpu=yes Stop$'));
-    await button('train.service').click();
-    await expect
-      .poll(() => dialog.innerText())
-      .toMatch(/Why it is pending.*m1.*gpu.*ExecStart=\/bin\/sleep 60/s);
-    await button('Close').click();
+      await gateway.patch(`/v1/leases/${id}`, { labels: { zone: 'b' } });
+      await expect.poll(rows).toEqual(like('zone=b'));
+      await gateway.grant(250, { holder: 'brief' });
+      await gateway.delete(`/v1/leases/${id}`);
+      await goTo('Events');
+      await expect.poll(rows).toContainEqual(expect.stringMatching(/lease.expired \d+ brief$/));
+      await goTo('Leases');
+      await sees('No leases');
+      expect(requests.filter((path) => path.startsWith('/v1/events'))).toHaveLength(1);
+    },
+  );
 
-    await gateway.patch('/v1/machines/m1', { metadata: { gpu: 'yes' } });
-    await expect.poll(rows).toEqual(['train.service starting m1 Stop']);
-    const report = (fields) =>
-      gateway.put('/v1/units/train.service/states/m1', { hash, loadState: 'loaded', ...fields });
-    await report({ activeState: 'active', subState: 'running' });
-    await expect.poll(rows).toEqual(['train.service running m1 Stop']);
-    await report({ activeState: 'failed', subState: 'failed', message: 'exit code 3' });
-    await expect.poll(rows).toEqual(['train.service failed m1 Stop']);
-    await button('train.service').click();
-    await dialog.getByText('exit code 3').waitFor();
-    await button('Close').click();
+  test.each(storeKinds)(
+    'shows holders, queues, discovery and Kubernetes records as they change (%s)',
+    async (kind) => {
+      const gateway = await gatewayForPage(kind);
+      const { rows, goTo, sees, button, requests } = await open(gateway, 'locks');
+      await sees('No locks are held');
+      const [first, second] = [await gateway.grant(600_000), await gateway.grant(600_000)];
+      const { token } = (await gateway.post('/v1/locks/db/primary', { lease: first, holder: 'db-1' })).body;
+      await expect.poll(rows).toEqual([`db/primary db-1 token ${token} –`]);
+      const waiting = gateway.post('/v1/locks/db/primary', { lease: second, holder: 'db-2', waitMs: 60_000 });
+      await expect.poll(rows).toEqual(like('db-1 .* 1 waiting$'));
+      await gateway.delete(`/v1/leases/${first}`);
+      await expect.poll(rows).toEqual([`db/primary db-2 token ${(await waiting).body.token} –`]);
 
-    await goTo('Machines');
-    await expect.poll(rows).toEqual(['m1 gpu=yes active train.service 0.5 of 2 CPU 256 MiB of 1 GiB Drain']);
-    await goTo('Overview');
-    await expect
-      .poll(() => texts('.tile'))
-      .toEqual(
-        like('Leases 1', 'Locks 0', 'Machines 1 1 active', 'Units 1 1 failed', 'Discovery 0', 'Kubernetes 0'),
-      );
-  });
+      await goTo('Discovery');
+      const cluster = (await gateway.post('/v1/discovery', { size: 2 })).body;
+      const join = (name) =>
+        gateway.put(`/v1/discovery/${cluster.token}/members/${name}`, {
+          name,
+          urls: [`http://${name}:2380`],
+        });
+      await join('a');
+      await expect.poll(rows).toEqual(like('1 of 2 joined forming$'));
+      await join('b');
+      await expect.poll(rows).toEqual(like('2 of 2 joined complete$'));
+
+      const readsOfLocks = () => requests.filter((path) => path.startsWith('/v1/locks')).length;
+      const before = readsOfLocks();
+      await goTo('Kubernetes');
+      await sees('No lease records');
+      const spec = {
+        holderIdentity: 'pod-1',
+        leaseDurationSeconds: 600,
+        renewTime: new Date().toISOString().replace('Z', '000Z'),
+      };
+      const record = (await gateway.post(RECORDS, { metadata: { name: 'leader' }, spec })).body;
+      await expect.poll(rows).toEqual(like('^leader default pod-1 .* held$'));
+      await gateway.put(`${RECORDS}/leader`, {
+        ...record,
+        spec: { ...spec, renewTime: '2001-01-01T00:00:00.000000Z' },
+      });
+      await expect.poll(rows).toEqual(like('expired$'));
+      expect(readsOfLocks(), 'what is off screen is not read').toBe(before);
+
+      await goTo('Events');
+      await button('Locks').click();
+      await expect
+        .poll(rows)
+        .toEqual(
+          like('acquired db/primary db-2', 'released db/primary db-1 · revoked', 'acquired db/primary db-1'),
+        );
+      expect(requests.filter((path) => path.startsWith('/v1/events'))).toHaveLength(1);
+    },
+  );
+
+  test.each(storeKinds)(
+    'says why a unit is pending, and then where it runs and how it fails (%s)',
+    async (kind) => {
+      const gateway = await gatewayForPage(kind);
+      const { rows, goTo, texts, button, dialog } = await open(gateway, 'units');
+      await addMachine(gateway, 'm1', { resources: { cpuMillis: 2000, memoryBytes: 2 ** 30 } });
+      const content = `${SLEEPER}[X-Fleet]\nMachineMetadata=gpu=yes\nCPU=0.5\nMemory=256M\n`;
+      const { hash } = (await gateway.put('/v1/units/train.service', { content })).body;
+      await expect.poll(rows).toEqual(like('^train.service pending it fits 0 of 1 .*gpu=yes Stop$'));
+      await button('train.service').click();
+      await expect
+        .poll(() => dialog.innerText())
+        .toMatch(/Why it is pending.*m1.*gpu.*ExecStart=\/bin\/sleep 60/s);
+      await button('Close').click();
+
+      await gateway.patch('/v1/machines/m1', { metadata: { gpu: 'yes' } });
+      await expect.poll(rows).toEqual(['train.service starting m1 Stop']);
+      const report = (fields) =>
+        gateway.put('/v1/units/train.service/states/m1', { hash, loadState: 'loaded', ...fields });
+      await report({ activeState: 'active', subState: 'running' });
+      await expect.poll(rows).toEqual(['train.service running m1 Stop']);
+      await report({ activeState: 'failed', subState: 'failed', message: 'exit code 3' });
+      await expect.poll(rows).toEqual(['train.service failed m1 Stop']);
+      await button('train.service').click();
+      await dialog.getByText('exit code 3').waitFor();
+      await button('Close').click();
+
+      await goTo('Machines');
+      await expect
+        .poll(rows)
+        .toEqual(['m1 gpu=yes active train.service 0.5 of 2 CPU 256 MiB of 1 GiB Drain']);
+      await goTo('Overview');
+      await expect
+        .poll(() => texts('.tile'))
+        .toEqual(
+          like(
+            'Leases 1',
+            'Locks 0',
+            'Machines 1 1 active',
+            'Units 1 1 failed',
+            'Discovery 0',
+            'Kubernetes 0',
+          ),
+        );
+    },
+  );
 
   // In this order no command fills a later view, as each would the events.
   test.each([[['Leases', 'Locks', 'Units', 'Machines', 'Discovery', 'Kubernetes']], [['Events']]])(
@@ -259,4 +281,14 @@ test('it follows the system theme, remembers a choice, and fits any screen down 
   expect(await isDark()).toBe(false);
   await page.reload();
   expect(await isDark()).toBe(false);
+});
+
+test('a dialog that is taller than the screen opens at its top', async () => {
+  const gateway = await gatewayForPage('memory');
+  const content = `${SLEEPER}${'Environment=A=1\n'.repeat(100)}`;
+  await gateway.put('/v1/units/long.service', { content });
+  const { button, dialog } = await open(gateway, 'units', { viewport: { width: 740, height: 360 } });
+  await button('long.service').click();
+  await dialog.getByText('Why it is pending').waitFor();
+  expect((await dialog.getByRole('heading', { name: 'long.service' }).boundingBox()).y).toBeGreaterThan(0);
 });

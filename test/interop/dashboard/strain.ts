@@ -50,8 +50,8 @@ describe('the dashboard under strain', () => {
     },
   );
 
-  test('resumes after a short break, and lists again after a reset', async () => {
-    const gateway = await gatewayForPage('memory', { scheduler: false, storeOptions: { history: 10 } });
+  test.each(storeKinds)('resumes after a short break, and lists again after a reset (%s)', async (kind) => {
+    const gateway = await gatewayForPage(kind, { scheduler: false, storeOptions: { history: 10 } });
     const old = await gateway.grant(600_000, { holder: 'old' });
     const { texts, whileCutOff, requests, goTo, sees } = await openThroughProxy(gateway);
     const holders = () => texts('tbody .name');
@@ -74,57 +74,63 @@ describe('the dashboard under strain', () => {
     await sees('Some events were missed');
   });
 
-  test('a lease that ends while its list is on the way does not come back', async () => {
-    const gateway = await gatewayForPage('memory');
-    const doomed = await gateway.grant(600_000, { holder: 'doomed' });
-    await gateway.grant(600_000, { holder: 'kept' });
-    const { page, texts } = await open(gateway, 'leases');
-    await expect.poll(() => texts('tbody .name')).toEqual(['doomed', 'kept']);
-    const overtakeList = async (route) => {
-      const response = await route.fetch();
-      await gateway.delete(`/v1/leases/${doomed}`);
-      await gateway.grant(600_000, { holder: 'new' });
-      await page.getByText('1 lease so far').waitFor();
-      await route.fulfill({ response });
-    };
-    await page.route('**/v1/leases?limit=5000', overtakeList, { times: 1 });
-    await page.reload();
-    await expect.poll(() => texts('tbody .name')).toEqual(['kept', 'new']);
-  });
+  test.each(storeKinds)(
+    'a lease that ends while its list is on the way does not come back (%s)',
+    async (kind) => {
+      const gateway = await gatewayForPage(kind);
+      const doomed = await gateway.grant(600_000, { holder: 'doomed' });
+      await gateway.grant(600_000, { holder: 'kept' });
+      const { page, texts } = await open(gateway, 'leases');
+      await expect.poll(() => texts('tbody .name')).toEqual(['doomed', 'kept']);
+      const overtakeList = async (route) => {
+        const response = await route.fetch();
+        await gateway.delete(`/v1/leases/${doomed}`);
+        await gateway.grant(600_000, { holder: 'new' });
+        await page.getByText('1 lease so far').waitFor();
+        await route.fulfill({ response });
+      };
+      await page.route('**/v1/leases?limit=5000', overtakeList, { times: 1 });
+      await page.reload();
+      await expect.poll(() => texts('tbody .name')).toEqual(['kept', 'new']);
+    },
+  );
 
-  test('holds 100,000 leases and a storm of events in a small page, and finds any lease', async () => {
-    const gateway = await gatewayForPage('memory');
-    await grantMany(gateway, 1, 100_000);
-    const { page, rows, texts, goTo, button } = await open(gateway, 'leases');
-    const total = async () => (await texts('.pager .note'))[0];
-    const elements = () => page.evaluate("document.querySelectorAll('*').length");
-    const patiently = { timeout: 120_000, interval: 500 };
-    await expect.poll(total, patiently).toBe('1–25 of 100,000 leases');
-    expect(await elements()).toBeLessThan(1000);
-    await button('Next').click();
-    await expect.poll(total).toBe('26–50 of 100,000 leases');
+  test.each(storeKinds)(
+    'holds 100,000 leases and a storm of events in a small page, and finds any lease (%s)',
+    async (kind) => {
+      const gateway = await gatewayForPage(kind);
+      await grantMany(gateway, 1, 100_000);
+      const { page, rows, texts, goTo, button } = await open(gateway, 'leases');
+      const total = async () => (await texts('.pager .note'))[0];
+      const elements = () => page.evaluate("document.querySelectorAll('*').length");
+      const patiently = { timeout: 120_000, interval: 500 };
+      await expect.poll(total, patiently).toBe('1–25 of 100,000 leases');
+      expect(await elements()).toBeLessThan(1000);
+      await button('Next').click();
+      await expect.poll(total).toBe('26–50 of 100,000 leases');
 
-    for (const id of ['1', '54321', '99999', '100000']) {
-      await page.getByRole('searchbox').fill(`node-${id}.`);
-      await expect.poll(rows).toEqual([expect.stringMatching(`^node-${id}.rack ${id} `)]);
-    }
+      for (const id of ['1', '54321', '99999', '100000']) {
+        await page.getByRole('searchbox').fill(`node-${id}.`);
+        await expect.poll(rows).toEqual([expect.stringMatching(`^node-${id}.rack ${id} `)]);
+      }
 
-    await page.evaluate(`
+      await page.evaluate(`
       window.draws = 0;
       new MutationObserver(() => draws++).observe(document.querySelector('.pager'), { subtree: true, characterData: true });
     `);
-    await grantMany(gateway, 100_001, 120_000);
-    await expect.poll(total, patiently).toBe('1 lease, out of 120,000');
-    expect(await page.evaluate('draws'), 'draws for 20,000 events').toSatisfy(
-      (draws) => draws > 0 && draws < 500,
-    );
+      await grantMany(gateway, 100_001, 120_000);
+      await expect.poll(total, patiently).toBe('1 lease, out of 120,000');
+      expect(await page.evaluate('draws'), 'draws for 20,000 events').toSatisfy(
+        (draws) => draws > 0 && draws < 500,
+      );
 
-    await goTo('Events');
-    await expect.poll(total).toBe('1–25 of 500 events');
-    await goTo('Overview');
-    await expect.poll(() => texts('.tile')).toContain('Leases 120,000 alive');
-    expect(await elements()).toBeLessThan(1000);
-  });
+      await goTo('Events');
+      await expect.poll(total).toBe('1–25 of 500 events');
+      await goTo('Overview');
+      await expect.poll(() => texts('.tile')).toContain('Leases 120,000 alive');
+      expect(await elements()).toBeLessThan(1000);
+    },
+  );
 });
 
 test('a hidden tab reads nothing, and catches up when it is shown', async () => {
