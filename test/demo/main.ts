@@ -52,7 +52,7 @@ async function start() {
   The dashboard is at ${gateway.url}/ui
 
   Three agents (${Object.keys(MACHINES).join(', ')}) run units that only sleep.
-  Try draining a machine, or revoking the lease of whoever holds db/primary.
+  Try draining a machine. Or, under Locks, click the holder of db/primary and revoke its lease.
   Ctrl-C stops it all.`);
 }
 

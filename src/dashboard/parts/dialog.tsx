@@ -16,6 +16,8 @@ export function Dialog({ title, wide, children }: DialogProps) {
   useLayoutEffect(() => {
     const element = dialog.current;
     element?.showModal();
+    // The focus may have gone to a button at the very bottom.
+    element?.scrollTo(0, 0);
     return () => element?.close();
   }, []);
   return (
