@@ -40,7 +40,8 @@ describe.concurrent('docs/recipes.md', { timeout: 90_000 }, () => {
   test('cron on one host', async ({ expect }) => {
     const { folder, run } = await project('Cron on one host');
     writeFileSync(join(folder, 'backup.sh'), '#!/bin/sh\necho ran >> runs\n', { mode: 0o755 });
-    const command = recipe('Cron on one host')[0].replace(/^(\S+ ){5}/, '');
+    // The crontab's variables are left out, since `run` sets them for this folder and gateway.
+    const [, command] = /^(?:\S+ ){5}(.+)/m.exec(recipe('Cron on one host')[0]);
     const host = () => run('sh', '-c', command).finished;
 
     const outcomes = await Promise.all([host(), host()]);
