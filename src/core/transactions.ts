@@ -21,9 +21,9 @@ export const atRevision = (key: Bytes, to: Revision): Condition => ({
   to,
 });
 
-export const absent = (span: Span): Condition => ({ ...span, field: 'count', is: '=', to: 0 });
+export const absent = ({ key, end }: Span): Condition => ({ key, end, field: 'count', is: '=', to: 0 });
 
-export const present = (span: Span): Condition => ({ ...span, field: 'count', is: '>', to: 0 });
+export const present = ({ key, end }: Span): Condition => ({ key, end, field: 'count', is: '>', to: 0 });
 
 /** The result at `index`, which the caller knows to be of this kind of operation. */
 export function resultOf<Kind extends OpResult['op']>(kind: Kind, { results }: TxnResult, index = 0) {

@@ -30,15 +30,20 @@ export class Acquisition {
   }
 
   async inTurn(turns: Turns, gatewayLease: () => Promise<GatewayLease>, signal: AbortSignal): Promise<Hold> {
+    const { name, limit } = this.claim;
+    await turns.nextTrip(name);
     try {
       for (;;) {
         const hadPlace = this.#place !== undefined;
         if (!hadPlace) this.#queuedOn = await gatewayLease();
         const outcome = await this.#attemptInQueue();
-        if (outcome && 'token' in outcome) return outcome;
+        if (outcome && 'token' in outcome) {
+          if (hadPlace && limit === 1) turns.handedOver(name);
+          return outcome;
+        }
         if (outcome && (outcome.place || this.#ownHold(outcome)))
           await this.#awaitTurn(turns, outcome, signal);
-        else if (outcome && !hadPlace) throw queueFull(this.claim.name);
+        else if (outcome && !hadPlace) throw queueFull(name);
         // Otherwise the place went with the gateway's lease, and the waiter queues again on a new one.
       }
     } finally {
@@ -53,16 +58,16 @@ export class Acquisition {
       place: this.#place,
       joinOn: this.#queuedOn?.id,
     });
-    // A blocked attempt does not look at the lease. Asking at once lets both calls share a trip to the store.
-    const checking = store.getLease(this.claim.lease);
-    checking.catch(() => undefined);
+    // A blocked attempt does not look at the lease. A newcomer, who may well be blocked, asks on the same trip.
+    const checking = this.#place ? undefined : store.getLease(this.claim.lease);
+    checking?.catch(() => undefined);
 
     const attempted = await attempting.catch((error) => this.#recover(error));
     if (!attempted) return undefined;
     this.#place = 'token' in attempted ? undefined : attempted.place;
     const outcome = await this.#judge(attempted);
     if (!outcome || 'token' in outcome) return outcome;
-    const checked = await checking;
+    const checked = await (checking ?? store.getLease(this.claim.lease));
     if (!checked.lease) throw leaseNotFound(this.claim.lease);
     return { ...outcome, revision: Math.min(outcome.revision, checked.revision) };
   }

@@ -44,7 +44,7 @@ export async function attempt(
   const ahead = { key: queue.key, end: place ?? queue.end };
   const intact: Condition = { field: 'intact', forMs: claim.quarantineMs };
 
-  const when: Condition[] = [{ ...holders, field: 'count', is: '<', to: limit }, absent(ahead), intact];
+  const when: Condition[] = [{ field: 'count', is: '<', to: limit, ...holders }, absent(ahead), intact];
   if (limit > 1) {
     const alike = layout.holders.span(name, String(limit));
     when.push(
@@ -65,7 +65,7 @@ export async function attempt(
   } else if (joinOn) {
     otherwise.push({
       op: 'txn',
-      when: [absent({ key }), { ...queue, field: 'count', is: '<', to: MAX_WAITERS_PER_LOCK }],
+      when: [absent({ key }), { field: 'count', is: '<', to: MAX_WAITERS_PER_LOCK, ...queue }],
       ops: [{ op: 'put', key: queue.key, value: EMPTY, appendRevision: true, lease: joinOn }],
     });
   }

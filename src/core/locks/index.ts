@@ -80,8 +80,8 @@ export class Locks {
     const { store } = this.context;
     const holders = this.layout.holders.span(name);
     const when: Condition[] = [];
-    if (token !== undefined) when.push({ ...holders, field: 'createRevision', is: '=', to: token });
-    if (lease !== undefined) when.push({ ...holders, field: 'lease', is: '=', to: lease });
+    if (token !== undefined) when.push({ field: 'createRevision', is: '=', to: token, ...holders });
+    if (lease !== undefined) when.push({ field: 'lease', is: '=', to: lease, ...holders });
     if (when.length === 0) throw invalid('give the token or the lease that holds the lock');
 
     // A sole holder needs one call. One of several must be looked up first.

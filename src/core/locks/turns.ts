@@ -8,6 +8,9 @@ import type { LockLayout } from './layout.js';
 
 export type Woken = 'try again' | 'lease ended';
 
+/** How long after a hand-over newcomers wait for the next release. */
+const BOARDING_MS = 2;
+
 /**
  * Where a gateway's waiters sleep. Each watches only what concerns it alone: the place ahead, or once it is
  * first in line, the holders. So a release wakes one waiter, however long the queue.
@@ -15,6 +18,8 @@ export type Woken = 'try again' | 'lease ended';
 export class Turns {
   /** By lock name: wakes the first in line, if that waiter is on this gateway. */
   readonly #first = new Map<string, (woken: Woken) => void>();
+  /** By lock name, for a mutex that has only just changed hands on this gateway. */
+  readonly #boarding = new Map<string, { departure: Promise<void>; depart(): void }>();
 
   constructor(
     private readonly context: Context,
@@ -27,6 +32,28 @@ export class Turns {
    */
   expectRelease(name: string): void {
     this.#first.get(name)?.('try again');
+    this.#boarding.get(name)?.depart();
+  }
+
+  /**
+   * Call when a waiter has been given a mutex. Nobody else can have it before its release, so newcomers lose
+   * nothing by joining the queue on that same trip. A trip of their own would hold the release up by a disk sync.
+   */
+  handedOver(name: string): void {
+    if (this.#boarding.has(name)) return;
+    const { promise: departure, resolve } = deferred<void>();
+    const depart = () => {
+      clearTimeout(timer);
+      this.#boarding.delete(name);
+      resolve();
+    };
+    const timer = setTimeout(depart, BOARDING_MS);
+    this.#boarding.set(name, { departure, depart });
+  }
+
+  /** What a newcomer waits for before it joins the queue. */
+  nextTrip(name: string): Promise<void> | undefined {
+    return this.#boarding.get(name)?.departure;
   }
 
   /** Resolves when another attempt is worth making. Rejects with the signal's reason. */

@@ -9,6 +9,8 @@ const MiB = 1024 * 1024;
 const BATCH_CALLS = 128;
 const BATCH_BYTES = MiB;
 const BATCH_RENEWALS = 2000;
+/** A busy turn sends its calls this many at a time, so that Redis works while the turn goes on. */
+const EARLY_CALLS = 32;
 
 /** What may wait for a batch. Renewals have a bound of their own, so that other calls cannot crowd them out. */
 const MAX_QUEUED_CALLS = 50_000;
@@ -59,6 +61,7 @@ export class Batcher {
       if (urgent) this.#calls.unshift(call);
       else this.#calls.push(call);
       this.#queuedBytes += json.length;
+      if (this.#calls.length >= EARLY_CALLS) this.flush();
       this.#schedule();
     });
   }
@@ -68,8 +71,7 @@ export class Batcher {
     return new Promise((resolve, reject) => {
       this.#renewals.push({ ids, resolve, reject });
       this.#queuedIds += ids.length;
-      // A full batch need not wait: Redis can work on it while this turn gathers the next.
-      if (this.#queuedIds >= BATCH_RENEWALS) this.flush();
+      if (this.#renewals.length >= EARLY_CALLS || this.#queuedIds >= BATCH_RENEWALS) this.flush();
       this.#schedule();
     });
   }

@@ -12,6 +12,7 @@ import type {
   Store,
   StoreOptions,
   Txn,
+  TxnResult,
 } from '../contract.js';
 import { StoreError } from '../errors.js';
 import { checkTxnSize } from '../limits.js';
@@ -80,8 +81,14 @@ export class RedisStore implements Store {
     return status;
   }
 
-  async transact(txn: Txn) {
+  async transact(txn: Txn): Promise<Header & TxnResult> {
     checkTxnSize(txn);
+    const [only] = txn.ops;
+    // The commonest transaction has a short form, which costs Redis a quarter less.
+    if (only?.op === 'grant' && txn.ops.length === 1 && !txn.when && !txn.otherwise) {
+      const [revision, epoch] = await this.#call('adds', 'grant', only.id, only.ttlMs, only.meta);
+      return { succeeded: true, results: [{ op: 'grant' }], revision, epoch };
+    }
     const [revision, epoch, [, succeeded, results]] = await this.#call<RawTxnResult>(
       effectOf(txn),
       'transact',

@@ -15,7 +15,7 @@ const numbered = (prefix, count) => Array.from({ length: count }, (_, index) => 
 
 test("one turn's renewals are one script call with one write, and each gets its own answer", async () => {
   const { redis, store } = await setUp();
-  const ids = numbered('a', 50);
+  const ids = numbered('a', 20);
   await Promise.all(ids.map((id, index) => grant(store, id, 60_000 + index)));
   await ask(redis, 'config', 'resetstat');
 
@@ -24,11 +24,29 @@ test("one turn's renewals are one script call with one write, and each gets its 
   expect([await callsOf(redis, 'evalsha'), await callsOf(redis, 'zadd')]).toEqual([1, 1]);
 });
 
+test("one turn's grants are indexed at once, and the calls among them see each one", async () => {
+  const { redis, store } = await setUp();
+  await ask(redis, 'config', 'resetstat');
+  const outcomes = await Promise.all([
+    ...[grant(store, 'b'), grant(store, 'a', 30_000), grant(store, 'b', 1)].map(outcome),
+    store.listLeases({ after: '', before: '~', limit: 10 }),
+    outcome(grant(store, 'c')),
+  ]);
+  const leases = [
+    { id: 'a', ttlMs: 30_000, remainingMs: 30_000 },
+    { id: 'b', ttlMs: 60_000, remainingMs: 60_000 },
+  ];
+  expect(outcomes).toMatchObject(['ok', 'ok', 'lease_exists', { leases }, 'ok']);
+  expect([await callsOf(redis, 'evalsha'), await callsOf(redis, 'zadd')]).toEqual([1, 4]);
+  expect((await store.getLease('c')).lease).toMatchObject({ ttlMs: 60_000 });
+});
+
 test('a flood of calls is refused at a named bound, and holds up neither renewals nor steps', async () => {
   const { store } = await setUp();
   await grant(store, 'a');
   let answered = 0;
-  const flood = Array.from({ length: 50_000 }, () => outcome(store.getLease('gone').then(() => answered++)));
+  // The first 128 leave at once.
+  const flood = Array.from({ length: 50_128 }, () => outcome(store.getLease('gone').then(() => answered++)));
   await expect(store.getLease('gone')).rejects.toMatchObject({
     code: 'store_unavailable',
     message: expect.stringContaining('50000 calls'),

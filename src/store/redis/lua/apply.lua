@@ -11,11 +11,8 @@ function apply.txn(txn, changes)
 end
 
 function apply.grant(op, changes)
-  local record = digits(op.ttlMs) .. ',' .. nextText .. ',' .. quote(op.meta)
-  call('HSET', LEASES, op.id, record)
-  call('ZADD', DEADLINES, deadlineAfter(op.ttlMs), op.id)
-  call('ZADD', LEASE_INDEX, '0', op.id)
-  changes[#changes + 1] = '["granted",' .. leaseJson(op.id, record) .. ']'
+  changes[#changes + 1] = addLease(op.id, op.ttlMs, op.meta)
+  indexLeases()
   return '["grant"]'
 end
 

@@ -18,6 +18,16 @@ function calls.transact(txn)
   return result
 end
 
+-- A transaction that is one grant and nothing else. A run of these is indexed at once, by main.lua.
+function calls.grant(id, ttlMs, leaseMeta)
+  if backlog or request.full then
+    calls.transact({ ops = { { op = 'grant', id = id, ttlMs = ttlMs, meta = leaseMeta } } })
+  else
+    commit({ addLease(id, ttlMs, leaseMeta) or refuse('lease_exists', id) })
+  end
+  return 'null'
+end
+
 function calls.renew(ids)
   return array(renewLeases(ids))
 end

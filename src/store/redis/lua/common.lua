@@ -12,7 +12,7 @@ local call, quote, null = redis.call, cjson.encode, cjson.null
 local concat, format, match = table.concat, string.format, string.match
 local floor, max, min, huge = math.floor, math.max, math.min, math.huge
 
--- `unpack` fails at 8,000 items, and a script that fails is not rolled back.
+-- `unpack` fails at 8,000 items, and a script that fails is not rolled back. Even, to keep ZADD's pairs whole.
 local CHUNK = 1000
 
 -- Lua and cjson both print only 14 digits, and revisions have 16.

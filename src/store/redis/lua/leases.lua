@@ -35,6 +35,28 @@ local function deadlineAfter(ttlMs)
   return digits(clock + ttlMs * 1000)
 end
 
+-- ZADD's arguments for the leases that have a record, and are not yet in DEADLINES and LEASE_INDEX.
+local newDeadlines, newIds = {}, {}
+-- A step's grants mostly have one TTL, and printing a number is dear.
+local lastTtlMs, ttlText, deadlineText
+
+-- Returns the change, or nothing if the id is taken. Call indexLeases before anything else reads leases.
+local function addLease(id, ttlMs, leaseMeta)
+  if ttlMs ~= lastTtlMs then lastTtlMs, ttlText, deadlineText = ttlMs, digits(ttlMs), deadlineAfter(ttlMs) end
+  local record = ttlText .. ',' .. nextText .. ',' .. quote(leaseMeta)
+  if call('HSETNX', LEASES, id, record) == 0 then return end
+  local last = #newIds
+  newDeadlines[last + 1], newDeadlines[last + 2], newIds[last + 1], newIds[last + 2] = deadlineText, id, '0', id
+  return '["granted",["' .. id .. '",' .. record .. ']]'
+end
+
+local function indexLeases()
+  if #newIds == 0 then return end
+  callEach('ZADD', DEADLINES, newDeadlines)
+  callEach('ZADD', LEASE_INDEX, newIds)
+  newDeadlines, newIds = {}, {}
+end
+
 -- Ends leases with their keys, one revision each, until `budget` leases and keys have gone.
 -- Returns what is left of the budget.
 local function endLeases(leases, cause, budget)

@@ -13,9 +13,10 @@ local RECORD_BYTES = 128
 if not loadMeta() then return redis.error_reply('NEWERFORMAT the stored format is newer than this gateway') end
 sweep(SWEEP_BATCH, MAX_RESCORES)
 
-local function answer(method, first, second)
+local function answer(method, first, second, third)
+  if method ~= 'grant' then indexLeases() end
   -- Even a call that fails unexpectedly must not keep the others' revisions from being saved.
-  local ok, result = pcall(calls[method], first, second)
+  local ok, result = pcall(calls[method], first, second, third)
   if not ok then
     local refusal = type(result) == 'table' and result.refused and result
       or { refused = 'failed', detail = tostring(result) }
@@ -28,10 +29,11 @@ local answers, answeredBytes, firstOffset = {}, 0, meta.logOffset
 recordsRead = 0
 for i, asked in ipairs(request.calls) do
   local spent = answeredBytes + (meta.logOffset - firstOffset) + recordsRead * RECORD_BYTES
-  answers[i] = (spent < STEP_BYTES or asked[1] == 'renew') and answer(asked[1], asked[2], asked[3]) or 'null'
+  answers[i] = (spent < STEP_BYTES or asked[1] == 'renew') and answer(unpack(asked)) or 'null'
   answeredBytes = answeredBytes + #answers[i]
 end
 
+indexLeases()
 trimLog()
 saveMeta()
 return array(answers)
