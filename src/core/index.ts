@@ -39,7 +39,7 @@ export function createCore(store: Store, log: Logger, options: CoreOptions) {
 
   const feed = new Feed(store);
   const context: Context = { store, feed, log, stopping: stopping.signal };
-  const clock = new Clock(context);
+  const clock = new Clock(context, lockQuarantineMs);
   const locks = new Locks(context, spaces.locks, lockQuarantineMs);
   const leaseRecords = new LeaseRecords(context);
   const collector = new Collector(context, leaseRecords, { scopes: collect, everyMs: collectEveryMs });

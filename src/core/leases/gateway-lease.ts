@@ -1,7 +1,7 @@
 import { EMPTY } from '../../store/bytes.js';
 import type { LeaseId, Revision } from '../../store/contract.js';
 import type { Context } from '../context.js';
-import { internalLeaseId } from './ids.js';
+import { gatewayLeaseId } from './ids.js';
 
 /** Bounds how long a killed or frozen gateway blocks the others. */
 const TTL_MS = 3000;
@@ -19,7 +19,7 @@ export class GatewayLease {
   ) {}
 
   static async grant(context: Context): Promise<GatewayLease> {
-    const id = internalLeaseId();
+    const id = gatewayLeaseId();
     const { epoch } = await context.store.transact({
       ops: [{ op: 'grant', id, ttlMs: TTL_MS, meta: EMPTY }],
     });

@@ -3,8 +3,10 @@ import type { LeaseId } from '../../store/contract.js';
 import { leaseNotFound } from '../../store/errors.js';
 import { quote } from '../errors.js';
 
-/** Leases that gateways keep for themselves have ids from here up, where no user's id sorts. */
+/** Leases that users never see have ids from here up, where no user's id sorts. */
 export const INTERNAL_IDS_FROM = '~';
+/** Last among those come the leases that stand for gateways themselves. */
+export const GATEWAY_IDS_FROM = '~~';
 
 const DECIMAL = /^-?[1-9]\d{0,18}$/;
 
@@ -34,4 +36,8 @@ export function randomLeaseId(): LeaseId {
 /** The id of a lease that no list, event or route shows. */
 export function internalLeaseId(): LeaseId {
   return INTERNAL_IDS_FROM + randomUUID();
+}
+
+export function gatewayLeaseId(): LeaseId {
+  return GATEWAY_IDS_FROM + randomUUID();
 }
