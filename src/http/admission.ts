@@ -1,7 +1,8 @@
-import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { FastifyRequest } from 'fastify';
 import { Refusal } from '../core/errors.js';
 import type { Access } from './access/index.js';
-import type { Check, Matched } from './checks.js';
+import { audit } from './audit.js';
+import type { Check } from './checks.js';
 import { Overload, type OverloadLimits } from './overload.js';
 import type { Role } from './route.js';
 
@@ -45,19 +46,3 @@ export function admission(access: Access | undefined, options: AdmissionOptions)
 
 const forbidden = (needed: Role, held: Role) =>
   new Refusal('forbidden', `this needs the role ${needed}, and the token has the role ${held}`);
-
-/** Logs who did it, once the outcome is known. A caller who hangs up first leaves a line with no status. */
-function audit(request: FastifyRequest, reply: FastifyReply, route: Matched): void {
-  const { token: _discoveryToken, ...params } = request.params as Record<string, string>;
-  const line = {
-    reqId: request.id,
-    who: request.caller?.token.name ?? 'anonymous',
-    address: request.ip,
-    method: request.method,
-    route: route.url,
-    params,
-  };
-  reply.raw.once('close', () => {
-    request.log.info({ ...line, status: reply.raw.headersSent ? reply.statusCode : undefined }, 'audit');
-  });
-}

@@ -1,5 +1,6 @@
 import Type from 'typebox';
 import type { Written } from '../../core/units/write.js';
+import { nameInAudit } from '../audit.js';
 import type { Routes } from '../route.js';
 import { listOf, NoContent, output, paging, problems, query } from './schemas.js';
 import { reportRoutes } from './units-reports.js';
@@ -79,6 +80,10 @@ export const unitRoutes: Routes = (app, services) => {
       },
     },
     async (request, reply) => {
+      nameInAudit(
+        request,
+        request.body.units.map(({ name }) => name),
+      );
       const written = await units.putAll(request.body.units);
       reply.code(written.some(({ created }) => created) ? 201 : 200);
       return { items: written.map(shown) };

@@ -113,6 +113,7 @@ test('each admin change is logged with who made it, and nothing else is', async 
   await admin.post(`/v1/leases/${await admin.grant()}/keepalive`);
   const { headers } = await admin.delete('/v1/units/web.service');
   await admin.put('/v1/health', { status: 'SERVING' });
+  await admin.post('/v1/units', { units: [{ name: 'a@1.service' }, { name: 'a@2.service' }] });
 
   await expect
     .poll(() => lines.filter(({ reqId }) => reqId))
@@ -127,5 +128,6 @@ test('each admin change is logged with who made it, and nothing else is', async 
         reqId: headers.get('x-request-id'),
       },
       { msg: 'audit', who: 'the admin', method: 'PUT', route: '/v1/health', status: 200 },
+      { msg: 'audit', route: '/v1/units', names: ['a@1.service', 'a@2.service'] },
     ]);
 });
