@@ -48,4 +48,5 @@ export const dashboardRoutes: Routes = (app) => {
   }
   // Every address in the page is relative to /ui, so that it also works under a proxy's path prefix.
   app.get('/ui/', options, (_request, reply) => reply.redirect('../ui'));
+  app.get('/', options, (_request, reply) => reply.redirect('ui'));
 };

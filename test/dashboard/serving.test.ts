@@ -37,8 +37,8 @@ describe('a built gateway that needs tokens', () => {
     expect((await gateway.get('/ui/app.js', { headers: unchanged })).status).toBe(304);
   });
 
-  test('sends /ui/ on to /ui', async () => {
-    expect((await fetch(`${gateway.url}/ui/`)).url).toBe(`${gateway.url}/ui`);
+  test.each(['/', '/ui/'])('sends %s on to /ui', async (path) => {
+    expect((await fetch(gateway.url + path)).url).toBe(`${gateway.url}/ui`);
   });
 });
 
