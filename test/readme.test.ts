@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { describe, test } from 'vitest';
+import { ERRORS } from '../src/http/errors.js';
 import { serve } from './support/cli.js';
 import { launch, scratchFolder } from './support/processes.js';
 import { randomPrefix } from './support/stores.js';
@@ -38,6 +39,15 @@ describe.concurrent("the README's walk-through, as written", () => {
 
 test('the README starts both stores', ({ expect }) => {
   expect(startArguments).toEqual(['', '--store redis://127.0.0.1:6379']);
+});
+
+test('the manual lists every error code, with its status', ({ expect }) => {
+  const rows = [...readFileSync('docs/errors.md', 'utf8').matchAll(/^\| (\d+) +\| `(\w+)`/gm)];
+  expect(rows.map(([, status, code]) => `${code} ${status}`).sort()).toEqual(
+    Object.entries(ERRORS)
+      .map(([code, [status]]) => `${code} ${status}`)
+      .sort(),
+  );
 });
 
 test('every link in the manual leads to a file, and to a heading that is there', ({ expect }) => {

@@ -26,7 +26,7 @@ export const ERRORS: Record<ErrorCode, readonly [status: number, meaning: string
   lease_exists: [409, 'a lease already has this id'],
   lease_full: [409, 'the lease holds as many keys as it may'],
   revision_mismatch: [409, 'the resource is not at the revision given'],
-  fenced: [409, "the fencing token is no longer that of the lock's holder, or of the unit's placement"],
+  fenced: [409, "the token is no longer the lock holder's or the placement's, or a later report came first"],
   lock_held: [409, 'others hold the lock'],
   limit_mismatch: [409, 'the lock is held with another limit'],
   not_holder: [409, 'that token, lease or holder does not hold the lock'],
