@@ -1,6 +1,6 @@
 import { constants, hostname } from 'node:os';
 import type { Logger } from 'pino';
-import { hasCode, ignoring, isPassing } from '../client/errors.js';
+import { hasCode, ignoring, isTransient } from '../client/errors.js';
 import type { Leasehold } from '../client/index.js';
 import { Scope } from '../client/signals.js';
 import { backoffMs, pause } from '../client/time.js';
@@ -64,7 +64,7 @@ export class Agent {
       if (session.signal.aborted) return;
       if (hasCode(error, 'lease_not_found')) return this.#lease?.lose();
       if (hasCode(error, 'machine_not_found')) this.#guard.expire();
-      else if (!this.#hasJoined && !isPassing(error)) throw error;
+      else if (!this.#hasJoined && !isTransient(error)) throw error;
       if (this.#failures === 0) this.log.warn(`${(error as Error).message}; trying again`);
       await pause(backoffMs(this.#failures++), session.signal);
     } finally {

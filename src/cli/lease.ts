@@ -1,4 +1,4 @@
-import { isPassing } from '../client/errors.js';
+import { isTransient } from '../client/errors.js';
 import type { Schemas } from '../client/index.js';
 import { now, pause } from '../client/time.js';
 import { collectPair, flag, parseDuration } from './flags.js';
@@ -134,7 +134,7 @@ async function keepAlive({ client, out }: Session, id: string): Promise<void> {
       last = { sentAt, ttlMs: data.ttlMs };
       await pause(sentAt + data.ttlMs / 3 - now());
     } catch (error) {
-      if (!last || !isPassing(error)) throw error;
+      if (!last || !isTransient(error)) throw error;
       if (now() >= last.sentAt + last.ttlMs) throw new Error(`lease ${id} may have ended: ${error.message}`);
       await pause(last.ttlMs / 20);
     }

@@ -1,6 +1,6 @@
 import { jsonCall, readJson } from './call.js';
 import { Claim } from './claim.js';
-import { hasCode, isPassing, LeaseholdError, leavesDoubt } from './errors.js';
+import { hasCode, isTransient, LeaseholdError, leavesDoubt } from './errors.js';
 import type { Lease } from './lease.js';
 import { Lock } from './lock.js';
 import type { Schemas } from './schemas.js';
@@ -46,7 +46,7 @@ export async function acquire(transport: Transport, name: string, options: LockO
           doubted = true;
         }
         scope.signal.throwIfAborted();
-        if (!isPassing(error) && !hasCode(error, 'lock_held')) throw error;
+        if (!isTransient(error) && !hasCode(error, 'lock_held')) throw error;
         // Even a caller who will not wait gets a try at each gateway.
         const triedAll = hasCode(error, 'lock_held') || ++failures > transport.gateways.length;
         if (now() >= deadline && triedAll) throw error;

@@ -1,5 +1,5 @@
 import { type Call, jsonCall, readJson, segment } from './call.js';
-import { isPassing, LeaseholdError } from './errors.js';
+import { isTransient, LeaseholdError } from './errors.js';
 import type { Schemas } from './schemas.js';
 import { backoffMs, checkDuration, now, pause, waitMsUntil } from './time.js';
 import type { Transport } from './transport.js';
@@ -93,7 +93,7 @@ export class Discovery {
       try {
         return readJson(await this.transport.attempt({ ...next(), signal }));
       } catch (error) {
-        if (signal?.aborted || !isPassing(error)) throw error;
+        if (signal?.aborted || !isTransient(error)) throw error;
         if (tries % length !== 0) continue;
         if (now() >= deadline) throw error;
         const backoff = backoffMs(tries / length - 1, { firstMs: 250, maxMs });

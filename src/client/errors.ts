@@ -33,7 +33,7 @@ export const ignoring =
   };
 
 /** Whether the same call might succeed later, or through another gateway. */
-export function isPassing(error: unknown): error is LeaseholdError {
+export function isTransient(error: unknown): error is LeaseholdError {
   if (hasCode(error, 'unreachable', 'timeout', 'outcome_unknown', 'rate_limited')) return true;
   return error instanceof LeaseholdError && error.status >= 500;
 }

@@ -1,5 +1,5 @@
 import type { LockOptions } from './acquire.js';
-import { hasCode, isPassing } from './errors.js';
+import { hasCode, isTransient } from './errors.js';
 import type { Leasehold } from './leasehold.js';
 import type { Lock } from './lock.js';
 import { checkWhenAsked, Scope } from './signals.js';
@@ -79,7 +79,7 @@ export async function elect<T>(
       if (signal?.aborted && (error === signal.reason || (error as Error)?.name === 'AbortError')) break;
       const deposed = hasCode(error, 'lease_lost', 'lock_lost', 'fenced');
       const couldNotQueue =
-        !led && (isPassing(error) || hasCode(error, 'lease_not_found', 'too_many_waiters'));
+        !led && (isTransient(error) || hasCode(error, 'lease_not_found', 'too_many_waiters'));
       if (!deposed && !couldNotQueue) throw error;
       onError?.(error);
       await pause(backoffMs(failures), signal);

@@ -1,5 +1,5 @@
 import { createParser, type EventSourceMessage } from 'eventsource-parser';
-import { fromNetwork, fromProblem, isPassing, LeaseholdError, unexpectedReply } from './errors.js';
+import { fromNetwork, fromProblem, isTransient, LeaseholdError, unexpectedReply } from './errors.js';
 import { Scope } from './signals.js';
 import { at, backoffMs, checkDuration, now, pause } from './time.js';
 import type { Transport } from './transport.js';
@@ -54,7 +54,7 @@ export async function* stream<Data>(
       if (connected) failures = 0;
     } catch (error) {
       if (signal?.aborted) return;
-      if (!isPassing(error)) throw error;
+      if (!isTransient(error)) throw error;
       transport.leave(gateway);
       fault = error;
     }

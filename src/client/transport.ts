@@ -1,5 +1,5 @@
 import type { Call, Reply } from './call.js';
-import { fromNetwork, fromReply, invalid, isPassing, LeaseholdError, leavesDoubt } from './errors.js';
+import { fromNetwork, fromReply, invalid, isTransient, LeaseholdError, leavesDoubt } from './errors.js';
 import { type Fetch, type NetworkOptions, network } from './network.js';
 import { repeatability } from './repeatability.js';
 import { Scope } from './signals.js';
@@ -69,7 +69,7 @@ export class Transport {
         call.signal?.throwIfAborted();
         // A guard that refuses the repeat may have been tripped by our own first try.
         if (doubt && repeat === 'guarded' && isConflict(error)) throw unknownOutcome(doubt, error);
-        if (!isPassing(error)) throw error;
+        if (!isTransient(error)) throw error;
         if (call.method !== 'GET' && leavesDoubt(error)) doubt = error;
         const pauseMs = tries % length === 0 ? backoffMs(tries / length - 1) : 0;
         if ((doubt && repeat === 'never') || tries === length * MAX_ROUNDS || now() + pauseMs >= deadline) {
@@ -105,7 +105,7 @@ export class Transport {
       signal?.throwIfAborted();
       const error = scope.signal.reason ?? thrown;
       const fault = error instanceof LeaseholdError ? error : fromNetwork(gateway, error, method === 'GET');
-      if (isPassing(fault)) this.leave(gateway);
+      if (isTransient(fault)) this.leave(gateway);
       throw fault;
     } finally {
       cancelTimeout();

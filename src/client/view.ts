@@ -1,5 +1,5 @@
 import type { Api } from './api.js';
-import { isPassing } from './errors.js';
+import { isTransient } from './errors.js';
 import type { Schemas } from './schemas.js';
 import { Listeners, Scope } from './signals.js';
 import type { StreamOptions } from './stream.js';
@@ -107,7 +107,7 @@ export class View {
       try {
         return await this.#list();
       } catch (error) {
-        if (this.signal.aborted || !isPassing(error)) throw error;
+        if (this.signal.aborted || !isTransient(error)) throw error;
         await pause(backoffMs(failures), this.signal);
       }
     }

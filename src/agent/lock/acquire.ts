@@ -1,4 +1,4 @@
-import { hasCode, isPassing } from '../../client/errors.js';
+import { hasCode, isTransient } from '../../client/errors.js';
 import type { Lease, Leasehold, Lock } from '../../client/index.js';
 import { backoffMs, now, pause } from '../../client/time.js';
 
@@ -28,7 +28,7 @@ export async function acquire(client: Leasehold, request: LockRequest, signal: A
     } catch (error) {
       await lease?.revoke({ timeoutMs: PARTING_CALL_MS }).catch(() => {});
       const isWorthRetrying =
-        hasCode(error, 'lease_lost', 'lease_not_found') || (failures > 0 && isPassing(error));
+        hasCode(error, 'lease_lost', 'lease_not_found') || (failures > 0 && isTransient(error));
       if (!isWorthRetrying || now() >= deadline) throw error;
     }
     await pause(backoffMs(failures), signal);

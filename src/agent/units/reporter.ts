@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { hasCode, isPassing } from '../../client/errors.js';
+import { hasCode, isTransient } from '../../client/errors.js';
 import type { Api } from '../../client/index.js';
 import { backoffMs, pause } from '../../client/time.js';
 import type { Turns } from './turns.js';
@@ -84,7 +84,7 @@ export class Reporter {
       } catch (error) {
         this.#beating = undefined;
         if (!hasCode(error, 'fenced', 'unit_not_found', 'machine_not_found', 'lease_not_found')) {
-          if (!isPassing(error))
+          if (!isTransient(error))
             this.log.error(`cannot report the unit's state: ${(error as Error).message}`);
           await pause(backoffMs(failures++));
           continue;

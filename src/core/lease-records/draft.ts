@@ -11,8 +11,6 @@ import {
 } from './json-values.js';
 import { API_VERSION, type Draft, type LeaseSpec, type OwnerReference } from './record.js';
 
-export { isObject, type JsonObject } from './json-values.js';
-
 /** Unknown fields past this many are dropped without being named. */
 const MAX_UNKNOWN_FIELDS = 10;
 const MICRO_TIME = /^(\d{4}-\d\d-(\d\d)T\d\d:\d\d:\d\d)\.(\d{6})(Z|[+-]\d\d:\d\d)$/;

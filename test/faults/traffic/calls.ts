@@ -1,4 +1,4 @@
-import { hasCode, isPassing } from '../../../src/client/errors.js';
+import { hasCode, isTransient } from '../../../src/client/errors.js';
 import { Scope } from '../../../src/client/signals.js';
 import { httpClient } from '../../support/http.js';
 import { now } from '../history.js';
@@ -44,7 +44,7 @@ export async function persist({ signal, rest }, attempt, ...expectedCodes: strin
     try {
       await attempt();
     } catch (error) {
-      if (!signal.aborted && !isPassing(error) && !hasCode(error, ...expectedCodes)) throw error;
+      if (!signal.aborted && !isTransient(error) && !hasCode(error, ...expectedCodes)) throw error;
       await rest(50);
     }
   }
