@@ -38,7 +38,7 @@ export function createCore(store: Store, log: Logger, options: CoreOptions) {
   setMaxListeners(0, stopping.signal);
 
   const feed = new Feed(store);
-  const context: Context = { store, feed, log, stopping: stopping.signal };
+  const context: Context = { store, feed, log, ownLeases: new Set(), stopping: stopping.signal };
   const clock = new Clock(context, lockQuarantineMs);
   const locks = new Locks(context, spaces.locks, lockQuarantineMs);
   const leaseRecords = new LeaseRecords(context);

@@ -1,7 +1,7 @@
 import { EMPTY } from '../../store/bytes.js';
 import type { LeaseId, Revision } from '../../store/contract.js';
 import type { Context } from '../context.js';
-import { gatewayLeaseId } from './ids.js';
+import { internalLeaseId } from './ids.js';
 
 /** Bounds how long a killed or frozen gateway blocks the others. */
 const TTL_MS = 3000;
@@ -19,10 +19,11 @@ export class GatewayLease {
   ) {}
 
   static async grant(context: Context): Promise<GatewayLease> {
-    const id = gatewayLeaseId();
+    const id = internalLeaseId();
     const { epoch } = await context.store.transact({
       ops: [{ op: 'grant', id, ttlMs: TTL_MS, meta: EMPTY }],
     });
+    context.ownLeases.add(id);
     return new GatewayLease(context, id, epoch);
   }
 
@@ -35,6 +36,7 @@ export class GatewayLease {
   async giveUp(): Promise<void> {
     if (this.ended.aborted) return;
     clearInterval(this.#timer);
+    this.context.ownLeases.delete(this.id);
     this.#ended.abort();
     await this.context.store.revoke(this.id).catch(() => undefined);
   }

@@ -5,8 +5,6 @@ import { quote } from '../errors.js';
 
 /** Leases that users never see have ids from here up, where no user's id sorts. */
 export const INTERNAL_IDS_FROM = '~';
-/** Last among those come the leases that stand for gateways themselves. */
-export const GATEWAY_IDS_FROM = '~~';
 
 const DECIMAL = /^-?[1-9]\d{0,18}$/;
 
@@ -36,8 +34,4 @@ export function randomLeaseId(): LeaseId {
 /** The id of a lease that no list, event or route shows. */
 export function internalLeaseId(): LeaseId {
   return INTERNAL_IDS_FROM + randomUUID();
-}
-
-export function gatewayLeaseId(): LeaseId {
-  return GATEWAY_IDS_FROM + randomUUID();
 }

@@ -84,7 +84,7 @@ onBothStores('leases', (api, kind) => {
     const ids = ['1', '2', '3', '4', '5'];
     for (const id of ids) await fresh.grant(60_000, { id, labels: { odd: `${id % 2 === 1}` } });
     const own = await until(
-      async () => (await fresh.store.listLeases({ after: '~', before: '~~~', limit: 1 })).leases[0],
+      async () => (await fresh.store.listLeases({ after: '~', before: '~~', limit: 1 })).leases[0],
     );
 
     const first = (await fresh.get('/v1/leases?limit=2&selector=odd%3Dtrue')).body;
