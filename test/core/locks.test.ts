@@ -25,6 +25,15 @@ describe.each(storeKinds)('a newcomer just after a hand-over (%s)', (kind) => {
     expect((await third).token).toBe(held.token + 2);
   });
 
+  test('is not given the lock if it hangs up before that release', async () => {
+    const { locks, held } = await handOver();
+    const caller = new AbortController();
+    const third = locks.acquire('busy', { lease: '3', waitMs: 60_000 }, caller.signal);
+    caller.abort(new Error('hung up'));
+    await Promise.all([expect(third).rejects.toThrow('hung up'), locks.release('busy', held)]);
+    expect(await locks.get('busy')).toMatchObject({ holders: [], waiters: 0 });
+  });
+
   test('joins the queue in its turn when no release comes', async () => {
     const { locks, take, waiters, held } = await handOver();
     const [third, fourth] = [take('3'), take('4')];

@@ -32,6 +32,8 @@ export class Acquisition {
   async inTurn(turns: Turns, gatewayLease: () => Promise<GatewayLease>, signal: AbortSignal): Promise<Hold> {
     const { name, limit } = this.claim;
     await turns.nextTrip(name);
+    // A caller whose time is up still gets its one attempt, but not one who has gone.
+    if (signal.reason !== TIME_UP) signal.throwIfAborted();
     try {
       for (;;) {
         const hadPlace = this.#place !== undefined;
