@@ -68,6 +68,22 @@ onBothRegistries(
       expect(isRunning(pid)).toBe(false);
     });
 
+    test('withdraws a report that lands after its word that the unit has stopped', async () => {
+      const { relay } = await relayedAgent();
+      await Promise.all([join('m2'), put('a.service', unitFile([SLEEPER]))]);
+      const { token } = await place('a.service', 'm1');
+      await reaches('a.service', 'active/running');
+      const late = relay.reports.find(([, , body]) => body?.activeState === 'active');
+      await desire('a.service', 'inactive');
+      await expect.poll(() => statesOf('a.service')).toEqual([]);
+
+      await gateway.call(...late);
+      await place('a.service', 'm2', token);
+      await expect.poll(() => statesOf('a.service')).toEqual([]);
+      await desire('a.service', 'launched');
+      await expect.poll(() => unit('a.service')).toMatchObject({ machineId: 'm2' });
+    });
+
     test('leaves a unit as it is on reconnecting, while its new rules wait to be checked', async () => {
       const { agent, relay } = await relayedAgent();
       await put('a.service', unitFile([SLEEPER]));

@@ -1,7 +1,8 @@
-import type { Revision } from '../../store/contract.js';
+import type { Entry, Revision } from '../../store/contract.js';
 import type { Notice, Subscription } from '../events/subscription.js';
 import { addressOf } from '../keyspace.js';
-import { assignmentKeys } from '../units/records.js';
+import { isBusy } from '../units/activity.js';
+import { activityKeys, assignmentKeys } from '../units/records.js';
 import {
   type Assignment,
   type AssignmentListener,
@@ -51,7 +52,7 @@ export class Follower {
       }
     }
     this.#subscription = this.feed.context.feed.watch(revision, {
-      prefixes: [machineKeys.key(machineId), assignmentKeys.key(machineId)],
+      prefixes: [machineKeys.key(machineId), assignmentKeys.key(machineId), activityKeys.key(machineId)],
       fresh: true,
       onChanges: (notices) => this.#notice(notices),
       onReset: () => this.end(),
@@ -85,9 +86,18 @@ export class Follower {
       this.end();
       return;
     }
-    for (const key of notices.map(({ change }) => addressOf(change))) {
+    for (const { change } of notices) {
+      const key = addressOf(change);
       if (assignmentKeys.has(key)) this.review(assignmentKeys.parts(key)[1] ?? '');
+      else if (change.type === 'put' && activityKeys.has(key)) this.#noticeReport(change.entry);
     }
+  }
+
+  /** A report that lands after the machine has deleted its state holds up a move, until the machine is asked again. */
+  #noticeReport({ key, value, version }: Entry): void {
+    if (version > 1 || !isBusy(value)) return;
+    const [, unit = ''] = activityKeys.parts(key);
+    if (this.#dismissed.delete(unit)) this.review(unit);
   }
 
   async #catchUp(): Promise<void> {
