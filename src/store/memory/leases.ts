@@ -24,7 +24,8 @@ export class LeaseTable {
   /** No lease is filed earlier than this. */
   #earliestMs = Number.POSITIVE_INFINITY;
   readonly #byId = new Map<LeaseId, HeldLease>();
-  readonly #inOrder = new BTreeEx<LeaseId, HeldLease>(undefined, byBytes);
+  /** Ids alone: a tree with no values takes half the room. */
+  readonly #inOrder = new BTreeEx<LeaseId, undefined>(undefined, byBytes);
   readonly #due = new BTreeEx<HeldLease, undefined>(
     undefined,
     (a, b) => a.filedMs - b.filedMs || byBytes(a.id, b.id),
@@ -88,9 +89,9 @@ export class LeaseTable {
   }
 
   *list({ after, before }: LeaseQuery): Generator<HeldLease> {
-    for (const [id, lease] of this.#inOrder.entries(after)) {
+    for (const id of this.#inOrder.keys(after)) {
       if (id >= before) return;
-      if (id !== after) yield lease;
+      if (id !== after) yield this.#byId.get(id) as HeldLease;
     }
   }
 
@@ -98,7 +99,7 @@ export class LeaseTable {
     const deadlineMs = this.nowMs + ttlMs;
     const lease: HeldLease = { id, ttlMs, meta, revision, deadlineMs, filedMs: deadlineMs, keys: undefined };
     this.#byId.set(id, lease);
-    this.#inOrder.set(id, lease);
+    this.#inOrder.set(id, undefined);
     this.#due.set(lease, undefined);
     this.#earliestMs = Math.min(this.#earliestMs, deadlineMs);
   }
