@@ -7,8 +7,8 @@ import type { Bytes } from './bytes.js';
  * Every call is atomic, and is part of a *step*. A step first advances the lease clock by the time
  * since the last step, clamped to [0, MAX_CLOCK_STEP_MS]; then ends one batch of overdue leases, in
  * order of deadline and then id, one revision each. If more are overdue, a call still ends each one
- * that it meets, or whose key it meets, before it looks. A lease is overdue from its deadline on.
- * Calls reject with a `StoreError`.
+ * that it meets, or whose key it meets, before it looks; past MET_BATCH it goes on in later steps, so
+ * that other calls get their turn. A lease is overdue from its deadline on. Calls reject with a `StoreError`.
  */
 export interface Store {
   /** What to call it in status pages, such as `redis`. */

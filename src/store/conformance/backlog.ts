@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import type { Store } from '../contract.js';
-import { SWEEP_BATCH } from '../limits.js';
+import { MET_BATCH, SWEEP_BATCH } from '../limits.js';
 import { check, type Rig } from './rig.js';
 import { ALL_LEASES, countIs, grant, numbered, put, refuses, remove, same, span, value } from './terms.js';
 
@@ -28,7 +28,38 @@ function meetsOverdue(
   });
 }
 
+/** Makes a call that meets far more overdue leases than a step may end. Each has a key; `y` and `ky` live. */
+function meetsCrowd(
+  subject: string,
+  living: number,
+  call: (rig: Rig) => Promise<unknown>,
+  expected: unknown,
+) {
+  return check(`backlog: ${subject} holds up no renewal while it ends a crowd`, async (rig) => {
+    const ids = numbered('a', 3 * MET_BATCH);
+    for (let first = 0; first < ids.length; first += MET_BATCH) {
+      const batch = ids.slice(first, first + MET_BATCH);
+      await rig.write(...batch.flatMap((id) => [grant(id, 10), put(`k${id}`, '', { lease: id })]));
+    }
+    const granted = await rig.grant('y', 500, ...(living === 1 ? ['ky'] : numbered('ky', living)));
+    rig.jump(10);
+    const [answer, { revision }] = await Promise.all([call(rig), rig.store.renew(['y'])]);
+    assert.ok(revision < granted + 2 * MET_BATCH, 'the renewal was answered while the crowd was being ended');
+    same(answer, expected);
+    same(await rig.head(), granted + ids.length);
+  });
+}
+
 export const backlogChecks = [
+  meetsCrowd(
+    'a list of leases',
+    1,
+    async ({ store }) => (await store.listLeases({ ...ALL_LEASES, limit: 1 })).leases[0]?.id,
+    'y',
+  ),
+  meetsCrowd('a page of keys', 1, async (rig) => (await rig.list({ limit: 1 })).keys, ['ky']),
+  meetsCrowd('a count of keys', 1000, async (rig) => (await rig.list({ limit: 0, count: true })).count, 1000),
+
   check('backlog: a step ends one batch, and says that more are due', async (rig) => {
     const ids = numbered('a', 2 * SWEEP_BATCH + 10);
     const granted = await rig.write(...ids.toReversed().map((id) => grant(id, 10)));

@@ -14,6 +14,7 @@ import type {
 import { leaseChanged, leaseNotFound, StoreError } from '../errors.js';
 import { checkTxnSize } from '../limits.js';
 import { type HeldLease, toLease } from './leases.js';
+import { endOverdue } from './overdue.js';
 import { keysOf, State } from './state.js';
 import { Transaction } from './transaction.js';
 
@@ -41,6 +42,10 @@ export class MemoryStore implements Store {
   async transact(txn: Txn) {
     checkTxnSize(txn);
     const state = this.#stepped();
+    while (!endOverdue(state, txn)) {
+      await nextTurn();
+      this.#stepped();
+    }
     const { succeeded, results } = Transaction.run(state, txn);
     return { succeeded, results, revision: state.log.head, epoch: state.epoch };
   }
@@ -84,15 +89,15 @@ export class MemoryStore implements Store {
     return { ...state.header, lease: state.leases.describe(lease), keys: withKeys ? keysOf(lease) : [] };
   }
 
-  async listLeases(query: LeaseQuery) {
+  async listLeases(query: LeaseQuery): ReturnType<Store['listLeases']> {
     const state = this.#stepped();
     const live: HeldLease[] = [];
     const overdue: HeldLease[] = [];
     for (const lease of state.leases.list(query)) {
       (state.leases.isOverdue(lease) ? overdue : live).push(lease);
-      if (live.length > query.limit) break;
+      if (live.length > query.limit || overdue.length > state.metBudget) break;
     }
-    for (const lease of overdue) state.endLease(lease, 'expired');
+    if (!state.endMet(overdue)) return nextTurn().then(() => this.listLeases(query));
     const leases = live.slice(0, query.limit).map((lease) => state.leases.describe(lease));
     return { ...state.header, leases, more: live.length > query.limit };
   }

@@ -4,32 +4,34 @@ import type { State } from './state.js';
 
 /**
  * Ends every overdue lease that either branch of a transaction could meet. It comes first because each
- * ending takes a revision of its own, which cannot fall among the transaction's writes.
+ * ending takes a revision of its own, which cannot fall among the transaction's writes. False if there
+ * are more than one step may end.
  */
-export function endOverdue(state: State, txn: Txn): void {
-  if (!state.leases.mayBeOverdue) return;
+export function endOverdue(state: State, txn: Txn): boolean {
+  if (!state.leases.mayBeOverdue) return true;
   const ops = allOps(txn);
   // A delete lets a later limited read see further than its limit reaches now.
   const deletes = ops.some(({ op }) => op === 'delete');
-  for (const op of ops) {
-    switch (op.op) {
-      case 'txn':
-        for (const condition of op.when ?? []) if (condition.field !== 'intact') endOnSpan(state, condition);
-        break;
-      case 'grant':
-      case 'renew':
-        state.liveLease(op.id);
-        break;
-      case 'put':
-        if (op.lease) state.liveLease(op.lease);
-        endOnSpan(state, op);
-        break;
-      case 'delete':
-        endOnSpan(state, op);
-        break;
-      case 'range':
-        endOnSpan(state, op, op.count || deletes ? undefined : op.limit, op.reverse);
-    }
+  return ops.every((op) => endMetBy(state, op, deletes));
+}
+
+function endMetBy(state: State, op: Op, deletes: boolean): boolean {
+  switch (op.op) {
+    case 'txn':
+      return (op.when ?? []).every(
+        (condition) => condition.field === 'intact' || endOnSpan(state, condition),
+      );
+    case 'grant':
+    case 'renew':
+      state.liveLease(op.id);
+      return true;
+    case 'put':
+      if (op.lease) state.liveLease(op.lease);
+      return endOnSpan(state, op);
+    case 'delete':
+      return endOnSpan(state, op);
+    case 'range':
+      return endOnSpan(state, op, op.count || deletes ? undefined : op.limit, op.reverse);
   }
 }
 
@@ -39,13 +41,15 @@ function allOps(txn: Txn): Op[] {
 }
 
 /** Looks one live key past `limit`, since that one decides `more`. */
-function endOnSpan(state: State, span: Span, limit = Number.POSITIVE_INFINITY, reverse = false): void {
+function endOnSpan(state: State, span: Span, limit = Number.POSITIVE_INFINITY, reverse = false): boolean {
   const overdue = new Set<HeldLease>();
-  let live = 0;
+  let [live, dead] = [0, 0];
   for (const entry of state.scan(span, reverse)) {
     const lease = entry.lease === undefined ? undefined : state.leases.get(entry.lease);
-    if (lease && state.leases.isOverdue(lease)) overdue.add(lease);
-    else if (++live > limit) break;
+    if (lease && state.leases.isOverdue(lease)) {
+      overdue.add(lease);
+      if (++dead > state.metBudget) break;
+    } else if (++live > limit) break;
   }
-  for (const lease of overdue) state.endLease(lease, 'expired');
+  return state.endMet(overdue);
 }

@@ -1,7 +1,7 @@
 import { BTreeEx } from 'sorted-btree/extended/index.js';
 import type { Bytes } from '../bytes.js';
 import type { Change, EndCause, Entry, Header, LeaseId, Revision, Span, StoreOptions } from '../contract.js';
-import { DEFAULT_HISTORY, DEFAULT_HISTORY_BYTES, SWEEP_BATCH } from '../limits.js';
+import { DEFAULT_HISTORY, DEFAULT_HISTORY_BYTES, MET_BATCH, SWEEP_BATCH } from '../limits.js';
 import { byBytes, type HeldLease, LeaseTable, toLease } from './leases.js';
 import { ChangeLog } from './log.js';
 
@@ -11,6 +11,8 @@ export class State {
   readonly log: ChangeLog;
   epoch: Revision;
   onCommit: (() => void) | undefined;
+  /** How many more leases and keys this step may end for a call that meets them. */
+  metBudget = 0;
   #lossAtMs: number | undefined;
   readonly #keys = new BTreeEx<Bytes, Entry>(undefined, byBytes);
   readonly #wallMs: () => number;
@@ -36,6 +38,7 @@ export class State {
 
   step(): void {
     this.leases.advanceClock();
+    this.metBudget = MET_BATCH;
     for (let ended = 0; ended < SWEEP_BATCH; ) {
       const lease = this.leases.firstOverdue();
       if (!lease) return;
@@ -66,6 +69,16 @@ export class State {
     if (!lease || !this.leases.isOverdue(lease)) return lease;
     this.endLease(lease, 'expired');
     return undefined;
+  }
+
+  /** False if that uses up the budget, and the call must wait. So a search may stop once it has found more. */
+  endMet(overdue: Iterable<HeldLease>): boolean {
+    for (const lease of overdue) {
+      this.metBudget -= 1 + (lease.keys?.size ?? 0);
+      this.endLease(lease, 'expired');
+      if (this.metBudget <= 0) return false;
+    }
+    return true;
   }
 
   endLease(lease: HeldLease, cause: EndCause): void {

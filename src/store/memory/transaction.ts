@@ -15,7 +15,6 @@ import type {
 import { keyNotFound, leaseExists, leaseFull, leaseNotFound, tooManyDeletes } from '../errors.js';
 import { MAX_DELETED_KEYS, MAX_KEYS_PER_LEASE, MAX_RANGE_BYTES, MAX_RANGE_KEYS } from '../limits.js';
 import { holds } from './conditions.js';
-import { endOverdue } from './overdue.js';
 import type { State } from './state.js';
 
 /** A transaction with its branches chosen. */
@@ -35,7 +34,6 @@ export class Transaction {
   private constructor(private readonly state: State) {}
 
   static run(state: State, txn: Txn): TxnResult {
-    endOverdue(state, txn);
     const transaction = new Transaction(state);
     const result = transaction.#apply(transaction.#plan(txn));
     if (transaction.#changes.length > 0) state.commit(transaction.#changes);

@@ -147,17 +147,15 @@ export class Batcher {
   }
 
   #answerCalls(calls: Call[], answers: Answers): void {
+    const putOff: Call[] = [];
     for (const [index, call] of calls.entries()) {
       const answer = answers[index];
-      if (!answer) {
-        const putOff = calls.slice(index);
-        this.#calls.unshift(...putOff);
-        for (const { json } of putOff) this.#queuedBytes += json.length;
-        return;
-      }
-      if (answer[3]) call.reject(asSeenBy(call.effect, toRefusal(answer)));
+      if (!answer) putOff.push(call);
+      else if (answer[3]) call.reject(asSeenBy(call.effect, toRefusal(answer)));
       else call.resolve(answer);
     }
+    this.#calls.unshift(...putOff);
+    for (const { json } of putOff) this.#queuedBytes += json.length;
   }
 }
 

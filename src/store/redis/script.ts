@@ -8,6 +8,7 @@ import {
   MAX_KEYS_PER_LEASE,
   MAX_RANGE_BYTES,
   MAX_RANGE_KEYS,
+  MET_BATCH,
   SWEEP_BATCH,
 } from '../limits.js';
 
@@ -38,6 +39,7 @@ const CONSTANTS = {
   MAX_KEYS_PER_LEASE,
   MAX_RANGE_BYTES,
   MAX_RANGE_KEYS,
+  MET_BATCH,
   SWEEP_BATCH,
 };
 

@@ -74,8 +74,8 @@ function calls.listLeases(query)
       if lease.deadline > clock then live[#live + 1] = liveLeaseJson(lease) else overdue[#overdue + 1] = lease end
     end
     after = ids[#ids]
-  until #ids < wanted or #live > query.limit
-  endLeases(overdue, 'expired', huge)
+  until #ids < wanted or #live > query.limit or #overdue > max(metBudget, 0)
+  endMet(overdue)
   local more = #live > query.limit
   if more then live[#live] = nil end
   return array({ array(live), tostring(more) })

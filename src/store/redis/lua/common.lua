@@ -50,6 +50,9 @@ local function refuse(code, detail)
   error({ refused = code, detail = detail })
 end
 
+-- Raised, like a refusal, by a call that must be sent again.
+local PUT_OFF = {}
+
 local function needMemory()
   if request.full then refuse('store_full') end
 end

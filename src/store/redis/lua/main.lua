@@ -17,6 +17,7 @@ local function answer(method, first, second, third)
   if method ~= 'grant' then indexLeases() end
   -- Even a call that fails unexpectedly must not keep the others' revisions from being saved.
   local ok, result = pcall(calls[method], first, second, third)
+  if result == PUT_OFF then return 'null' end
   if not ok then
     local refusal = type(result) == 'table' and result.refused and result
       or { refused = 'failed', detail = tostring(result) }

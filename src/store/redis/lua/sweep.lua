@@ -15,11 +15,12 @@ local function dueLeases(limit)
   return leases
 end
 
+-- Returns what is left of the budget.
 local function sweep(budget, rescores)
   while true do
     local due = dueLeases(max(min(budget, CHUNK), 1))
     backlog = #due > 0
-    if not backlog or budget <= 0 or rescores <= 0 then return end
+    if not backlog or budget <= 0 or rescores <= 0 then return budget end
     local overdue, scored, inOrder = {}, {}, true
     for _, lease in ipairs(due) do
       if lease.deadline > lease.score then
@@ -36,16 +37,28 @@ local function sweep(budget, rescores)
   end
 end
 
+-- How many more leases and keys this step may end for the calls that meet them.
+local metBudget = MET_BATCH
+
+-- Puts the present call off if that uses up the budget. So a search may stop once it has found more than that.
+local function endMet(overdue)
+  if #overdue == 0 then return end
+  metBudget = endLeases(overdue, 'expired', metBudget)
+  if metBudget <= 0 then error(PUT_OFF) end
+end
+
 -- Looks one live key past `limit`, since that one decides `more`.
 local function endOverdueOnSpan(span, limit, reverse)
   if not backlog then return end
   if span['end'] and limit > MAX_SEARCHED_KEYS then
     local keys = countKeys(span)
     if keys > MAX_SEARCHED_KEYS and keys > call('ZCOUNT', DEADLINES, '-inf', digits(clock)) then
-      return sweep(huge, huge)
+      metBudget = sweep(metBudget, MAX_RESCORES)
+      if backlog then error(PUT_OFF) end
+      return
     end
   end
-  local overdue, isOverdue, live = {}, { [''] = false }, 0
+  local overdue, isOverdue, live, dead = {}, { [''] = false }, 0, 0
   scan(span, reverse, huge, function(_, record)
     local id = leaseOf(record)
     if isOverdue[id] == nil then
@@ -53,10 +66,10 @@ local function endOverdueOnSpan(span, limit, reverse)
       isOverdue[id] = lease.deadline <= clock
       if isOverdue[id] then overdue[#overdue + 1] = lease end
     end
-    if not isOverdue[id] then live = live + 1 end
-    return live > limit
+    if isOverdue[id] then dead = dead + 1 else live = live + 1 end
+    return live > limit or dead > max(metBudget, 0)
   end)
-  endLeases(overdue, 'expired', huge)
+  endMet(overdue)
 end
 
 local function collectOps(txn, ops)
