@@ -51,6 +51,8 @@ export async function run() {
     await withServers({ gateway: () => weighedLeasehold(kind) }, async ({ gateway }) => {
       console.log(`\nFootprint on ${kind}`);
       verdict('idle gateway, % of a core', await idlePercent(gateway.pid), { atMost: 2 });
+      await gateway.grant(3_600_000);
+      verdict('the same, with a lease to time', await idlePercent(gateway.pid), { atMost: 2 });
       const starts = await inParallel(5, () => timeToReady(gateway.redis?.url ?? 'memory'), 1);
       verdict('start to ready, ms', median(starts), { atMost: 1000 });
       const { live, resident } = await streamBytes(gateway);
