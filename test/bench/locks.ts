@@ -5,17 +5,19 @@ import { etcd, inParallel, STORES, withServers } from './support/servers.js';
 
 /** Contenders that each take the lock and let it go at once, over and over. Counts only while all are queued. */
 async function contest(name, server, contenders) {
-  const driver = driverFor(name, server, contenders + 1);
-  const leases = await inParallel(contenders + 1, () => driver.grant(3600));
-  const starter = leases.pop();
-  const lock = `contest-${contenders}`;
+  // A connection each: one pool would search through them all for every request.
+  const [starter, ...takers] = await inParallel(contenders + 1, async () => {
+    const driver = driverFor(name, server, 1);
+    const lease = await driver.grant(3600);
+    return () => driver.lock(`contest-${contenders}`, lease);
+  });
 
   async function load(seconds) {
     let [handOvers, running] = [0, true];
-    const begin = await driver.lock(lock, starter);
-    const loops = leases.map(async (lease) => {
+    const begin = await starter();
+    const loops = takers.map(async (take) => {
       while (running) {
-        const unlock = await driver.lock(lock, lease);
+        const unlock = await take();
         handOvers++;
         await unlock();
       }
