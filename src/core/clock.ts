@@ -3,6 +3,7 @@ import type { Status } from '../store/contract.js';
 import type { Context } from './context.js';
 import { hasCode } from './errors.js';
 import { spaces } from './keyspace.js';
+import { quarantineLeftMs } from './quarantine.js';
 import { waiting } from './waiting.js';
 
 /** Half the most that a step may add, so the lease clock keeps up with real time despite jitter. */
@@ -30,8 +31,10 @@ export class Clock {
   }
 
   /** Another gateway's lease counts: if that gateway dies, its duties pass on only when the lease runs out. */
-  #hasNothingToTime({ leaseCount, sinceLossMs = Number.POSITIVE_INFINITY }: Status): boolean {
-    return leaseCount <= this.context.ownLeases.size && sinceLossMs >= this.quarantineMs;
+  #hasNothingToTime(status: Status): boolean {
+    return (
+      status.leaseCount <= this.context.ownLeases.size && quarantineLeftMs(status, this.quarantineMs) === 0
+    );
   }
 
   /** Ends early at any change to a lease, or a new epoch. A fault of the store's shows in the next step. */

@@ -3,6 +3,7 @@ import type { Change, Revision } from '../../store/contract.js';
 import type { Context } from '../context.js';
 import type { Subscription } from '../events/subscription.js';
 import { leaseAddress } from '../keyspace.js';
+import { quarantineLeftMs } from '../quarantine.js';
 import type { Blocked, Claim } from './attempt.js';
 import type { LockLayout } from './layout.js';
 
@@ -63,7 +64,7 @@ export class Turns {
     const concerning = [own, leaseAddress(lease), ...(blocked.place ? [blocked.place] : [])];
     // A lease that holds the lock from an earlier epoch needs no place: it waits only for the quarantine.
     const isNext = !blocked.ahead || blocked.holds.some((hold) => hold.lease === lease);
-    const quarantineLeftMs = blocked.quarantined && isNext ? await this.#quarantineLeftMs(claim) : undefined;
+    const retryMs = blocked.quarantined && isNext ? await this.#afterQuarantineMs(claim) : undefined;
     signal.throwIfAborted();
 
     const { promise, resolve: wake, reject } = deferred<Woken>();
@@ -87,8 +88,7 @@ export class Turns {
       });
     };
     const onAbort = () => reject(signal.reason);
-    const timer =
-      quarantineLeftMs === undefined ? undefined : setTimeout(wake, quarantineLeftMs, 'try again');
+    const timer = retryMs === undefined ? undefined : setTimeout(wake, retryMs, 'try again');
     signal.addEventListener('abort', onAbort);
     watch(blocked.revision, blocked.ahead);
     try {
@@ -110,9 +110,8 @@ export class Turns {
     return limit === 1 && took && left?.type === 'delete' && left.previous.key === ahead;
   }
 
-  async #quarantineLeftMs({ quarantineMs }: Claim): Promise<number> {
-    const { sinceLossMs = Number.POSITIVE_INFINITY } = await this.context.store.step();
-    return Math.max(quarantineMs - sinceLossMs, 1);
+  async #afterQuarantineMs({ quarantineMs }: Claim): Promise<number> {
+    return Math.max(quarantineLeftMs(await this.context.store.step(), quarantineMs), 1);
   }
 }
 

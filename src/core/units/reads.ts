@@ -1,6 +1,6 @@
 import type { Condition, Entry, Range, Revision, Span, Store } from '../../store/contract.js';
 import type { Space } from '../keyspace.js';
-import { entryOf, resultOf } from '../transactions.js';
+import { resultOf } from '../transactions.js';
 
 /** Items read in one transaction, few enough that the store stays free for renewals. */
 const ITEMS_PER_READ = 200;
@@ -19,16 +19,8 @@ export async function readNamed(
   keys: Space,
   names: readonly string[],
 ): Promise<Map<string, Entry>> {
-  const found = new Map<string, Entry>();
-  for (let start = 0; start < names.length; start += ITEMS_PER_READ) {
-    const asked = names.slice(start, start + ITEMS_PER_READ);
-    const result = await store.transact({ ops: asked.map((name) => ({ op: 'range', key: keys.key(name) })) });
-    for (const [index, name] of asked.entries()) {
-      const entry = entryOf(result, index);
-      if (entry) found.set(name, entry);
-    }
-  }
-  return found;
+  const read = await readEach(store, names, (name) => ({ named: { key: keys.key(name) } }));
+  return new Map(read.flatMap(([name, { named }]) => named.map((entry) => [name, entry] as const)));
 }
 
 /** Reads some named ranges for each item. One item's ranges are read at one instant. */

@@ -6,6 +6,7 @@ import { ignoring, quote, Refusal } from '../errors.js';
 import { internalLeaseId } from '../leases/ids.js';
 import { machineKeys, machineNotFound } from '../machines/records.js';
 import { listSpan, type Page, type PageQuery } from '../paging.js';
+import { quarantineLeftMs } from '../quarantine.js';
 import type { Phase } from '../scheduler/model.js';
 import { atRevision, entryOf, RACED, untilWon } from '../transactions.js';
 import { decodeActivity, encodeActivity, orderAfter, type ReportOrder, refuseIfLate } from './activity.js';
@@ -159,8 +160,8 @@ export class Reports {
    * unit waits out the quarantine, as a lock does. Gives the guard that keeps this true until the write.
    */
   async #outOfQuarantine(name: string): Promise<Condition> {
-    const { sinceLossMs = Number.POSITIVE_INFINITY } = await this.context.store.step();
-    if (sinceLossMs >= this.quarantineMs) return { field: 'intact', forMs: this.quarantineMs };
+    const leftMs = quarantineLeftMs(await this.context.store.step(), this.quarantineMs);
+    if (leftMs === 0) return { field: 'intact', forMs: this.quarantineMs };
     throw new Refusal(
       'lock_quarantined',
       `the store may have lost history, so exclusive unit ${quote(name)} may not start for ${this.quarantineMs} ms after that`,

@@ -47,7 +47,7 @@ local function addLease(id, ttlMs, leaseMeta)
   if call('HSETNX', LEASES, id, record) == 0 then return end
   local last = #newIds
   newDeadlines[last + 1], newDeadlines[last + 2], newIds[last + 1], newIds[last + 2] = deadlineText, id, '0', id
-  return '["granted",["' .. id .. '",' .. record .. ']]'
+  return '["granted",' .. leaseJson(id, record) .. ']'
 end
 
 local function indexLeases()
