@@ -5,7 +5,6 @@ import { StoreError } from '../errors.js';
 /** In one step, each lane starts no further call after this long, or this many. Their answers go out in one turn. */
 const LANE_MS = 10;
 const LANE_CALLS = 1000;
-const FEW_CALLS = 100;
 /** Nor once the step has this much to write, which bounds how long the next renewal waits. */
 const STEP_BYTES = 1024 * 1024;
 /** A second try hides a connection that had merely gone stale. */
@@ -40,11 +39,6 @@ export class CallQueue {
 
   get size(): number {
     return this.#essential.length + this.#ordinary.length;
-  }
-
-  /** Whether a step could wait a moment for more calls: few are waiting, and none is essential. */
-  get canLinger(): boolean {
-    return this.#essential.length === 0 && this.#ordinary.length < FEW_CALLS;
   }
 
   add<T>(essential: boolean | undefined, run: Run<T>, untimed = false): Promise<T> {

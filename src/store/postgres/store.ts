@@ -12,8 +12,6 @@ import { type Settings, Stepper } from './stepper.js';
 const RETRY_MS = 100;
 /** A step costs as much as dozens of calls, so it is put off for as long as each turn brings more, up to this. */
 const GATHER_MS = 10;
-/** Callers who were just answered often call again at once. Calls that missed their step wait this long to share the next. */
-const LINGER_MS = 2;
 /**
  * Between steps a gateway polls for other gateways' changes, since LISTEN does not work through a pooler. It polls fastest
  * just after such a change, and slowest when no other gateway has stepped in the last RECENT_MS.
@@ -31,7 +29,6 @@ export class PostgresStore extends EngineCalls implements Store {
   /** Ends the pause between two steps. */
   #wake: Deferred<boolean> | undefined;
   #isClosed = false;
-  #hasLeftovers = false;
   /** The fault that was logged last, until a step succeeds. */
   #fault: string | undefined;
 
@@ -119,14 +116,12 @@ export class PostgresStore extends EngineCalls implements Store {
   async #gather(): Promise<void> {
     const stopAt = performance.now() + GATHER_MS;
     await nextTurn();
-    if (this.#hasLeftovers && this.#queue.canLinger) await this.#pause(LINGER_MS);
     for (let size = -1; size < this.#queue.size && performance.now() < stopAt; await nextTurn())
       size = this.#queue.size;
   }
 
   async #step(): Promise<void> {
     const messages = await this.#stepper.step();
-    this.#hasLeftovers = this.#queue.size > 0;
     this.#queue.answer();
     if (this.#fault) this.settings.log?.info('PostgreSQL takes commits again');
     this.#fault = undefined;
