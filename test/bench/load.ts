@@ -11,13 +11,15 @@ const TARGETS = { levelMs: { atMost: 2000 }, goodput: { atLeast: 0.8 }, refusalM
 export async function run() {
   for (const { title, scene, store } of PLAYS.filter(({ title }) => new RegExp(BENCH_SCENES).test(title))) {
     console.log(`\n${title}`);
-    const { record, figures = {}, error, turnMs, scriptMs } = await play(scene, store);
+    const { records, figures = {}, error, turnMs, scriptMs } = await play(scene, store);
     if (error) console.log(`  MISSED the work failed: ${error.message}`);
-    const { violations } = nobodysWorkCostsALease(record, scene);
+    const violations = records.flatMap((record) => nobodysWorkCostsALease(record, scene).violations);
     verdict('harms to the bystander', violations.length, { atMost: 0 });
     const kinds = violations.map((text) => text.replace(/^(a lease.*?\d+).*|:.*/, '$1'));
     for (const kind of new Set(kinds)) console.log(`         ${kind}`);
-    const watchLagMs = Math.max(...record.writes.map((write) => write.watchLagMs ?? 0));
+    const watchLagMs = Math.max(
+      ...records.flatMap(({ writes }) => writes).map((write) => write.watchLagMs ?? 0),
+    );
     verdict("the bystander's watch, ms behind", watchLagMs, { atMost: 1000 });
     if (turnMs !== undefined) verdict("the gateway's longest turn, ms", turnMs, { atMost: 100 });
     if (scriptMs !== undefined) verdict("Redis's longest command, ms", scriptMs, { atMost: 100 });

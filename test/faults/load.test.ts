@@ -12,11 +12,11 @@ const STALL_MS = 3000;
 test.each(PLAYS.filter(({ isTested }) => isTested).map((each) => [each.title, each]))(
   'a bystander is unharmed: %s',
   async (_, { scene, store }) => {
-    const { record, error } = await play(scene, store, { scale: SCALE });
-    const { violations, judged } = nobodysWorkCostsALease(record, { ...scene, stallMs: STALL_MS });
-    expect(violations.slice(0, 5)).toEqual([]);
+    const { records, error } = await play(scene, store, { scale: SCALE });
+    const verdicts = records.map((record) => nobodysWorkCostsALease(record, { ...scene, stallMs: STALL_MS }));
+    expect(verdicts.flatMap(({ violations }) => violations).slice(0, 5)).toEqual([]);
     expect(error).toBeUndefined();
-    expect(Object.values(judged)).not.toContain(0);
+    expect(verdicts.flatMap(({ judged }) => Object.values(judged))).not.toContain(0);
   },
 );
 

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
 import { withToken, writeTokens } from '../support/access.js';
 import { serve } from '../support/cli.js';
+import { startPostgres } from '../support/postgres.js';
 import { scratchFolder } from '../support/processes.js';
 import { startRedis } from '../support/redis.js';
 import { greedyTeam, LARGE_KEYS } from './load/greedy.js';
@@ -47,12 +48,12 @@ const SCENES = {
 
 async function storeAt(kind: string) {
   if (kind === 'sqlite') return `sqlite:${join(scratchFolder(), 'leasehold.db')}`;
-  const redis = await startRedis();
-  onTestFinished(() => redis.stop());
-  return `redis://127.0.0.1:${redis.port}`;
+  const server = await (kind === 'redis' ? startRedis() : startPostgres());
+  onTestFinished(() => server.stop());
+  return kind === 'redis' ? `redis://127.0.0.1:${server.port}` : server.url;
 }
 
-test.each(['sqlite', 'redis'])(
+test.each(['sqlite', 'postgres', 'redis'])(
   'one team cannot exhaust the memory of a gateway on %s',
   async (kind) => {
     const tokens = writeTokens([`write:greedy/ ${GREEDY}`, `write:other/ ${OTHER}`, `admin ${ADMIN}`]);

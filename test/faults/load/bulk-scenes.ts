@@ -132,7 +132,7 @@ export const BULK_SCENES = {
   },
 
   'the store is filled': {
-    stores: ['memory', 'sqlite'],
+    stores: ['memory', 'sqlite', 'postgres'],
     tested: ['memory', 'sqlite'],
     env: { NODE_OPTIONS: '--max-old-space-size=192' },
     refusals: ['store_full'],

@@ -1,10 +1,10 @@
 // A well-behaved user, in a process of its own so that the load's client cannot hold it up.
-// Usage: bystander.mjs DIST URL. It prints "ready", and once its stdin ends, its record as JSON.
+// Usage: bystander.mjs DIST URL NAME. It prints "ready", and once its stdin ends, its record as JSON.
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 
-const [dist, url] = process.argv.slice(2);
+const [dist, url, name] = process.argv.slice(2);
 const { Leasehold } = await import(pathToFileURL(`${dist}/client/index.js`));
 const client = new Leasehold({ url });
 const record = { leases: [], writes: [], probes: [], resets: [] };
@@ -29,7 +29,7 @@ async function repeat(work) {
 
 const heardAt = new Map();
 async function watch(after) {
-  for await (const event of client.watch({ topics: 'keys', prefix: 'bystander/', after })) {
+  for await (const event of client.watch({ topics: 'keys', prefix: `${name}/`, after })) {
     if (event.type === 'reset') record.resets.push({ received: now() });
     else heardAt.set(event.data.value, now());
   }
@@ -44,7 +44,7 @@ for (const ttlMs of [10_000, 3000, 1000]) {
   };
   await client
     .lease({ ttlMs })
-    .then((lease) => client.lock(`bystander/${ttlMs}`, { lease }))
+    .then((lease) => client.lock(`${name}/${ttlMs}`, { lease }))
     .then(({ signal }) => signal.addEventListener('abort', () => lose(signal.reason)), lose);
 }
 const loops = [
@@ -52,7 +52,7 @@ const loops = [
   repeat(async (round) => {
     const value = `${round}`;
     const body = JSON.stringify({ value });
-    record.writes.push({ value, ...(await call('/v1/keys/bystander/key', { method: 'PUT', body })) });
+    record.writes.push({ value, ...(await call(`/v1/keys/${name}/key`, { method: 'PUT', body })) });
   }),
 ];
 console.log('ready');

@@ -60,6 +60,18 @@ const waitersHangUp = (kind: keyof typeof WAITERS) =>
     return { emptyMs: await eventually(async () => (await queued()) === 0, 'the queues to empty') };
   };
 
+const slowDisk = (syncMs: number) => ({
+  syncMs,
+  async run({ api, disk, scaled }) {
+    disk.slowDown();
+    const began = performance.now();
+    // Each lock is left to expire, so the store also has changes of its own to save.
+    for (let i = 0; i < scaled(10); i++) await must(api, 'POST', `/v1/locks/${i}`, { ttlMs: 300 });
+    assert.ok(performance.now() - began >= syncMs * scaled(10), 'the disk was not slow');
+    disk.recover();
+  },
+});
+
 /** Many things that are due at the same moment. */
 export const CROWD_SCENES = {
   '1,000 prompt watchers hear three writes of 1 MiB': {
@@ -83,23 +95,12 @@ export const CROWD_SCENES = {
     },
   },
 
-  'the disk takes 400 ms to sync': {
-    stores: ['sqlite', 'postgres'],
-    tested: ['sqlite'],
-    hasSlowDisk: true,
-    async run({ api, disk, scaled }) {
-      disk.slowDown();
-      const began = performance.now();
-      // Each lock is left to expire, so the store also has changes of its own to save.
-      for (let i = 0; i < scaled(10); i++) await must(api, 'POST', `/v1/locks/${i}`, { ttlMs: 300 });
-      assert.ok(performance.now() - began >= 400 * scaled(10), 'the disk was not slow');
-      disk.recover();
-    },
-  },
+  'the disk takes 400 ms to sync': { stores: ['sqlite', 'postgres'], ...slowDisk(400) },
+  'the disk takes 150 ms to sync': { stores: ['postgres'], ...slowDisk(150) },
 
   '196,000 abandoned leases end together': {
     stores: ['sqlite', 'postgres', 'redis'],
-    tested: ['sqlite', 'postgres'],
+    tested: ['sqlite'],
     async before(store, scaled) {
       const grant = () => ({
         op: 'grant',
@@ -117,7 +118,7 @@ export const CROWD_SCENES = {
     },
   },
 
-  '10,000 waiters hang up': { tested: ['postgres'], run: waitersHangUp('connections') },
+  '10,000 waiters hang up': { tested: [], run: waitersHangUp('connections') },
   'one connection with 10,000 waiters closes': { tested: ['sqlite'], run: waitersHangUp('streams') },
 
   'half of 5,000 waiters for one etcd lock hang up, and then the rest': {

@@ -7,8 +7,9 @@ import { WATCH_SCENES } from './watch-scenes.js';
 /**
  * Each scene, on each store that it applies to. A scene's `run` does the work, throws if the work itself goes wrong,
  * and may return figures. `before` fills the store before the gateway starts, `link` slows the way to Redis, `env` is
- * the gateway's, `hasSlowDisk` gives `run` a `disk`, and `refusals` are errors that the bystander's writes may also
- * get. The benchmark plays them all, and the tests only those on the `tested` stores.
+ * the gateway's, `syncMs` gives `run` a `disk` to slow down, `refusals` are errors that the bystander's writes may also
+ * get, and `stallMs` is a stall that it must put up with. The benchmark plays them all. The tests play those on the
+ * `tested` stores, and on PostgreSQL.
  */
 export const PLAYS = Object.entries({
   ...BULK_SCENES,
@@ -20,6 +21,6 @@ export const PLAYS = Object.entries({
     title: `${name} (${store})`,
     scene,
     store,
-    isTested: (scene.tested ?? ['sqlite', 'redis']).includes(store),
+    isTested: store === 'postgres' || (scene.tested ?? ['sqlite', 'redis']).includes(store),
   })),
 );

@@ -1,10 +1,14 @@
-// With LD_PRELOAD, this makes each sync take 400 ms longer while the file named by SLOW_SYNC_WHILE exists.
+// With LD_PRELOAD, this makes each sync take SLOW_SYNC_MS longer while the file named by SLOW_SYNC_WHILE exists.
 #include <stdlib.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 static int slowly(long call, int file) {
-  if (access(getenv("SLOW_SYNC_WHILE"), F_OK) == 0) usleep(400000);
+  struct timespec left = {0, atol(getenv("SLOW_SYNC_MS")) * 1000000};
+  // PostgreSQL's timers send signals, which cut a sleep short but not a real sync.
+  if (access(getenv("SLOW_SYNC_WHILE"), F_OK) == 0)
+    while (nanosleep(&left, &left) != 0) {}
   return syscall(call, file);
 }
 

@@ -22,8 +22,8 @@ async function resultOf(program) {
 }
 
 /** Starts a bystander on a gateway. `leave` ends it, and gives its record. */
-export async function startBystander(url: string) {
-  const program = script('bystander.mjs', [distFolder(), url]);
+export async function startBystander(url: string, name = 'bystander') {
+  const program = script('bystander.mjs', [distFolder(), url, name]);
   await program.printed(/ready/, 60_000);
   return {
     stop: program.stop,
@@ -43,22 +43,23 @@ export async function flood({ url }, { body = undefined, ...settings }) {
 }
 
 /** Programs that start with its `env` sync slowly between `slowDown` and `recover`. */
-function slowDisk() {
+function slowDisk(syncMs: number) {
   const folder = scratchFolder();
   chmodSync(folder, 0o755);
   const [library, flag] = [join(folder, 'slow-sync.so'), join(folder, 'slow')];
   const source = fileURLToPath(new URL('slow-sync.c', import.meta.url));
   execFileSync(needProgram('cc'), ['-shared', '-fPIC', '-o', library, source]);
   return {
-    env: { LD_PRELOAD: library, SLOW_SYNC_WHILE: flag },
+    env: { LD_PRELOAD: library, SLOW_SYNC_WHILE: flag, SLOW_SYNC_MS: `${syncMs}` },
     slowDown: () => writeFileSync(flag, ''),
     recover: () => rmSync(flag),
   };
 }
 
 /**
- * Plays a scene on a new gateway process and store, beside a bystander. `scale` shrinks the scene's sizes. Gives the
- * bystander's record, the scene's own figures or its error, and the longest holds on the gateway and on Redis.
+ * Plays a scene on a new gateway process and store, beside a bystander. On PostgreSQL, where each gateway must
+ * keep up with the others, a second gateway has a bystander too. `scale` shrinks the scene's sizes. Gives the
+ * bystanders' records, the scene's own figures or its error, and the longest holds on the gateway and on Redis.
  */
 export async function play(scene, store: string, { scale = 1 } = {}) {
   const started = [];
@@ -68,7 +69,7 @@ export async function play(scene, store: string, { scale = 1 } = {}) {
   }
   try {
     const redis = store === 'redis' ? await keep(startRedis(['--slowlog-max-len', '10000'])) : undefined;
-    const disk = scene.hasSlowDisk && slowDisk();
+    const disk = scene.syncMs && slowDisk(scene.syncMs);
     const postgres = store === 'postgres' ? await keep(startPostgres({ env: disk?.env })) : undefined;
     const link = redis && scene.link && Object.assign(await keep(startProxy(redis.port)), scene.link);
     const location = {
@@ -92,14 +93,15 @@ export async function play(scene, store: string, { scale = 1 } = {}) {
     // The first scrape starts the measuring of turns, and each later one gives the longest since the last.
     await longestTurnMs(api);
     await longestTurnMs(api);
-    const bystander = await keep(startBystander(api.url));
+    const bystanders = [await keep(startBystander(api.url))];
+    if (postgres) bystanders.push(await keep(startBystander((await addGateway()).url, 'neighbour')));
     const outcome = await scene.run({ api, redis, disk, addGateway, scaled }).then(
       (figures) => ({ figures }),
       (error) => ({ error }),
     );
     return {
       ...outcome,
-      record: await bystander.leave(),
+      records: await Promise.all(bystanders.map((bystander) => bystander.leave())),
       turnMs: await longestTurnMs(api).catch(() => undefined),
       scriptMs:
         redis && Math.max(0, ...(await ask(redis, 'slowlog', 'get', -1)).map(([, , us]) => us / 1000)),

@@ -8,12 +8,12 @@ const PUT = { method: 'PUT', path: '/v1/keys/busy/NUMBER', body: { value: 'x'.re
 
 /** Quiet watchers move from a gateway that stops to the bystander's, or to one that has just started. */
 const restart = (signal: string, to: 'survivor' | 'newcomer') => ({
-  stores: ['redis'],
+  stores: ['postgres', 'redis'],
   async run({ api, redis, addGateway, scaled }) {
     const doomed = await addGateway();
     const urls = [doomed.url];
     const quiet = await watchers(scaled(1000), urls, 'topics=keys&prefix=quiet/');
-    const sentByRedis = async () => Number(await infoField(redis, 'total_net_output_bytes'));
+    const sentByRedis = async () => redis && Number(await infoField(redis, 'total_net_output_bytes'));
     const writes = (ms) => flood(api, { ...PUT, connections: 16, perSecond: 500, ms });
     // Heartbeats come every 10 s, so the cursors are nearly as old as they can be.
     await writes(scaled(8000));
@@ -28,13 +28,13 @@ const restart = (signal: string, to: 'survivor' | 'newcomer') => ({
       await eventually(() => quiet.every(({ changes }) => changes === 1), 'the watchers to be level');
     });
     const { served: writesPerSecond } = await writing;
-    const redisSentMB = ((await sentByRedis()) - sentBefore) / 1e6;
+    const redisSentMB = redis && ((await sentByRedis()) - sentBefore) / 1e6;
     assert.ok(
       quiet.every(({ resets }) => resets === 0),
       'a watcher was reset',
     );
     // About 300 bytes for each missed write, and 1,000 for each new one: its reply, and each gateway's feed.
-    assert.ok(redisSentMB < 15, `Redis sent ${redisSentMB} MB`);
+    if (redis) assert.ok(redisSentMB < 15, `Redis sent ${redisSentMB} MB`);
     return { levelMs, stopMs: await stopMs, writesPerSecond, redisSentMB };
   },
 });
