@@ -54,11 +54,12 @@ async function newTemplate(programs: string) {
   const sql = `CREATE ROLE app LOGIN PASSWORD '${PASSWORD}'\nCREATE DATABASE app OWNER app\n`;
   await run(programs, 'postgres', ['--single', '-F', '-D', data, 'postgres'], sql);
   const rules = [
-    'all postgres 127.0.0.1/32 trust',
-    'replication postgres 127.0.0.1/32 trust',
-    'all all 127.0.0.1/32 scram-sha-256',
+    'host all postgres 127.0.0.1/32 trust',
+    'host replication postgres 127.0.0.1/32 trust',
+    'host all all 127.0.0.1/32 scram-sha-256',
+    'local all all scram-sha-256',
   ];
-  writeFileSync(join(data, 'pg_hba.conf'), rules.map((rule) => `host ${rule}\n`).join(''));
+  writeFileSync(join(data, 'pg_hba.conf'), `${rules.join('\n')}\n`);
   return data;
 }
 

@@ -35,7 +35,7 @@ export class Connection {
     readonly target: Target,
     readonly timeoutMs: number,
   ) {
-    this.#client = new pg.Client(target.config);
+    this.#client = new pg.Client({ ...target.config, pipeline: true });
     this.#client.on('error', (error) => {
       this.#failure ??= error;
     });
@@ -62,6 +62,15 @@ export class Connection {
   /** Gives the rows of the last statement. */
   async query<Row>(sql: string): Promise<Row[]> {
     return (await this.queryAll(sql)).at(-1) as Row[];
+  }
+
+  /** Sends each statement without waiting for the one before. Each has its own deadline, from the answer before it. */
+  async pipeline(statements: string[]): Promise<void> {
+    if (this.#failure) throw this.#failure;
+    const replies = statements.map((sql) => this.#client.query(sql));
+    // After one has failed, nobody waits for the rest.
+    void Promise.allSettled(replies);
+    for (const reply of replies) await this.#inTime(reply);
   }
 
   /** Runs a transaction's last statement, and commits. Any error but `UnconfirmedCommit` means that it did not. */

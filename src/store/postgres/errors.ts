@@ -18,10 +18,10 @@ const SETUP_MESSAGES = /SASL|does not support SSL|authentication failed|no such 
 export const isSetupError = (error: Error) =>
   error instanceof SetupError || SETUP_CODES.test(codeOf(error)) || SETUP_MESSAGES.test(error.message);
 
-const LOCK_NOT_AVAILABLE = '55P03';
+export const isLockTimeout = (error: unknown) => codeOf(error) === '55P03';
 
 export function explain(error: Error): string {
-  if (codeOf(error) === LOCK_NOT_AVAILABLE)
+  if (isLockTimeout(error))
     return 'an earlier commit has not finished; it may be waiting for a synchronous standby';
   if (error.message.includes('client password must be'))
     return 'it asks for a password; give one in the URL or in PGPASSWORD';

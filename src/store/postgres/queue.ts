@@ -34,6 +34,8 @@ export class CallQueue {
   readonly #outcomes: Outcome[] = [];
   readonly #timer = setInterval(() => this.#expire(), CHECK_EVERY_MS).unref();
   #committedAt = 0;
+  /** Whether the last step's ordinary calls filled it. */
+  #wasFull = false;
 
   constructor(private readonly maxWaitMs: number) {}
 
@@ -54,17 +56,11 @@ export class CallQueue {
    * counted from before its holder sent it, and the lease could end early.
    */
   run(state: State, madeBy: number): void {
-    for (const lane of [this.#essential, this.#ordinary]) {
-      const stopAt = performance.now() + LANE_MS;
-      let taken = 0;
-      for (const call of lane) {
-        if (!call.untimed && call.queuedAt > madeBy) break;
-        this.#outcomes.push(runOne(call, state));
-        if (++taken >= LANE_CALLS || performance.now() >= stopAt || (state.draft?.bytes ?? 0) >= STEP_BYTES)
-          break;
-      }
-      lane.splice(0, taken);
-    }
+    this.#runLane(this.#essential, state, madeBy);
+    // Renewals that have waited for one large step are not made to wait for a second.
+    const isReserved = this.#wasFull && this.#outcomes.length > 0;
+    if (!isReserved) this.#runLane(this.#ordinary, state, madeBy);
+    this.#wasFull = !isReserved && isFull(state);
   }
 
   /** The step is committed. */
@@ -90,6 +86,17 @@ export class CallQueue {
     clearInterval(this.#timer);
   }
 
+  #runLane(lane: Call[], state: State, madeBy: number): void {
+    const stopAt = performance.now() + LANE_MS;
+    let taken = 0;
+    for (const call of lane) {
+      if (!call.untimed && call.queuedAt > madeBy) break;
+      this.#outcomes.push(runOne(call, state));
+      if (++taken >= LANE_CALLS || performance.now() >= stopAt || isFull(state)) break;
+    }
+    lane.splice(0, taken);
+  }
+
   /** While steps commit, a long wait is only a backlog, and no sign of an outage. */
   #expire(): void {
     const oldest = performance.now() - this.maxWaitMs;
@@ -109,6 +116,8 @@ export class CallQueue {
     }
   }
 }
+
+const isFull = ({ draft }: State) => (draft?.bytes ?? 0) >= STEP_BYTES;
 
 function runOne(call: Call, state: State): Outcome {
   const [revision, bytes] = [state.revision, state.draft?.bytes];

@@ -8,7 +8,7 @@ import { findPrimary } from './locate.js';
 import type { CallQueue } from './queue.js';
 import { Replica } from './replica.js';
 import type { Schema } from './schema.js';
-import { LogTable, type Turn, type View } from './table.js';
+import { FIRST_PAGE_BYTES, LogTable, type Turn, type View } from './table.js';
 import type { Target } from './url.js';
 import { WAS_AWAY, Witness } from './witness.js';
 
@@ -16,8 +16,11 @@ import { WAS_AWAY, Witness } from './witness.js';
 const PATIENCE_MS = 500;
 /** A step that lost the lock because it computed for long gets up to this much more with each further try. */
 const EXTRA_PATIENCE_MS = 1500;
-/** A gateway that is further behind than this lets go of the lock while it catches up. */
-const NEAR_BYTES = 1024 * 1024;
+/**
+ * A gateway that is further behind than this lets go of the lock while it catches up. It is several of the largest usual
+ * steps, since a busy gateway adds another whenever it gets the lock.
+ */
+const NEAR_BYTES = 16 * 1024 * 1024;
 /** After so many rounds it keeps the lock, or busy gateways could shut it out for good. */
 const MAX_UNLOCKED_ROUNDS = 3;
 /** Changes pile up in memory while a gateway catches up, so from further back than this it loads everything again. */
@@ -128,6 +131,8 @@ export class Stepper {
   /** Resolves once this gateway has the lock, and its replica has every step so far. */
   async #lock(table: LogTable): Promise<[Turn, Replica]> {
     const witness = this.#witness;
+    // The last try may have lost the lock because its link is too slow for a full page.
+    const nearBytes = this.failures > 0 ? FIRST_PAGE_BYTES : NEAR_BYTES;
     for (let round = 0; ; round++) {
       const turn = await table.lock(witness.seen?.at ?? 0, PATIENCE_MS + this.#extraPatienceMs);
       this.#noteOthers(turn.latest);
@@ -136,7 +141,7 @@ export class Stepper {
         this.#replica = new Replica(this.settings, this.settings.now?.() ?? turn.wallMs);
         return [turn, this.#replica];
       }
-      if (this.#replica && (behindBytes <= NEAR_BYTES || round >= MAX_UNLOCKED_ROUNDS)) {
+      if (this.#replica && (behindBytes <= nearBytes || round >= MAX_UNLOCKED_ROUNDS)) {
         await this.#catchUp(table, turn);
         return [turn, this.#replica];
       }

@@ -1,6 +1,7 @@
+import pg from 'pg';
 import type { Revision } from '../contract.js';
 import { Connection } from './connection.js';
-import { damaged } from './errors.js';
+import { damaged, isLockTimeout } from './errors.js';
 import { decode, encode, type Head, type Line, type Position } from './format.js';
 import { type Primary, SERVER_START } from './locate.js';
 import type { Schema } from './schema.js';
@@ -9,11 +10,10 @@ const KiB = 1024;
 /** A row of this size still fits in one of PostgreSQL's pages. */
 const ROW_BYTES = 8000;
 const STATEMENT_BYTES = 256 * KiB;
-/**
- * A reply to the holder of the lock must fit in the sockets' buffers. Otherwise a frozen gateway would leave PostgreSQL
- * stuck in a write, which its idle timeout does not interrupt.
- */
-const LOCKED_PAGE_BYTES = 32 * KiB;
+/** A round trip takes a busy gateway a whole turn, while the others wait for the lock. So it sends this many at once. */
+const STATEMENTS_IN_FLIGHT = 16;
+/** Small enough to arrive in time over any link. */
+export const FIRST_PAGE_BYTES = 32 * KiB;
 const PAGE_BYTES = 1024 * KiB;
 const HISTORY_PAGE_ROWS = 500;
 /** A snapshot keeps old rows from being removed, so a frozen gateway must not keep one for long. */
@@ -83,7 +83,10 @@ export class LogTable {
       SET LOCAL synchronous_commit = on;
       SET LOCAL client_min_messages = warning;
       LOCK ${this.schema.marker} IN EXCLUSIVE MODE`;
-    const [view, raw] = await this.#view(begin, from, LOCKED_PAGE_BYTES);
+    const [view, raw] = await this.#view(begin, from).catch(async (error) => {
+      if (isLockTimeout(error)) await this.#evictFrozen();
+      throw error;
+    });
     const { wall, waited, xid, writer, replicated } = raw;
     const isRestored = view.latest !== undefined && view.latest.xid !== writer;
     return { ...view, wallMs: Number(wall), readAt: sentAt + Number(waited), xid, replicated, isRestored };
@@ -92,7 +95,7 @@ export class LogTable {
   /** Begins a long read, which holds up nobody. */
   async snapshot(from: Position): Promise<View> {
     const begin = this.#connection.begin('REPEATABLE READ', SNAPSHOT_IDLE_MS);
-    return (await this.#view(begin, from, PAGE_BYTES))[0];
+    return (await this.#view(begin, from))[0];
   }
 
   async rollBack(): Promise<void> {
@@ -121,6 +124,7 @@ export class LogTable {
   async append(start: Position, { changes, others }: StepLines, summary: Omit<Head, 'at'>): Promise<Head> {
     let [at, sentTo] = [start, start];
     const values: string[] = [];
+    const statements: string[] = [];
     const add = (body: Buffer, revision: Revision | null) => {
       values.push(`(${at},${revision},${toSql(body)})`);
       at += body.length;
@@ -131,9 +135,11 @@ export class LogTable {
         add(body, lines === changes ? summary.revision : null);
         if (at - sentTo < STATEMENT_BYTES) continue;
         sentTo = at;
-        await this.#connection.query(insert());
+        if (statements.push(insert()) === STATEMENTS_IN_FLIGHT)
+          await this.#connection.pipeline(statements.splice(0));
       }
     }
+    await this.#connection.pipeline(statements);
     const head = { ...summary, at };
     add(Buffer.from(encode(head)), null);
     await this.#connection.commit(insert());
@@ -157,13 +163,24 @@ export class LogTable {
     }
   }
 
-  async #view(begin: string, from: Position, pageBytes: number): Promise<[View, RawLatest]> {
+  /**
+   * If the holder of the lock freezes while it is sent a page, PostgreSQL is stuck in a write, which its idle timeout does
+   * not interrupt. Such a session has not begun to commit, and a role may end its own sessions.
+   */
+  async #evictFrozen(): Promise<void> {
+    await this.#connection.query(`ROLLBACK;
+      SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+      WHERE datname = current_database() AND relation = ${pg.escapeLiteral(this.schema.marker)}::regclass
+        AND mode = 'ExclusiveLock' AND granted AND wait_event = 'ClientWrite'`);
+  }
+
+  async #view(begin: string, from: Position): Promise<[View, RawLatest]> {
     const { marker, log } = this.schema;
-    const select = (at: Position) =>
+    const select = (at: Position, pageBytes = PAGE_BYTES) =>
       `SELECT at, ${BODY} FROM ${log} WHERE at >= ${at} AND at < ${at + pageBytes} ORDER BY at`;
     const results = await this.#connection.queryAll(`
       ${begin};
-      ${select(from)};
+      ${select(from, FIRST_PAGE_BYTES)};
       SELECT format, ${SERVER_START} AS started, current_setting('synchronous_standby_names') <> '' AS replicated,
         extract(epoch FROM clock_timestamp() - statement_timestamp()) * 1000 AS waited,
         extract(epoch FROM clock_timestamp()) * 1000 AS wall,

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { inParallel } from '../../bench/support/servers.js';
+import { flood } from './stage.js';
 import { etcdSpan, eventually, listAll, MEBIBYTE, must, putKeys, timed, watchers } from './work.js';
 
 const KUBE_LEASES = '/apis/coordination.k8s.io/v1/namespaces/load/leases';
@@ -65,6 +66,26 @@ export const BULK_SCENES = {
       const body = Buffer.from(JSON.stringify({ value: MEBIBYTE }));
       await inParallel(scaled(256), (i) => must(api, 'PUT', path(i), body).then(() => {}), 64);
       await inParallel(scaled(256), (i) => must(api, 'GET', path(i)).then(() => {}), 64);
+    },
+  },
+
+  'values of 1 MiB are written among all the reads that 1,000 clients can make': {
+    tested: [],
+    async run({ api, scaled }) {
+      await must(api, 'PUT', '/v1/keys/busy', { value: 'x'.repeat(30_000) });
+      const body = Buffer.from(JSON.stringify({ value: MEBIBYTE }));
+      let [written, isOver] = [0, false];
+      const write = async (i) => {
+        for (; !isOver; written++) await must(api, 'PUT', `/v1/keys/large/${i}`, body);
+      };
+      const reads = flood(api, {
+        method: 'GET',
+        path: '/v1/keys/busy',
+        connections: 1000,
+        ms: scaled(12_000),
+      });
+      const [{ served }] = await Promise.all([reads.finally(() => (isOver = true)), inParallel(8, write, 8)]);
+      return { readsPerSecond: served, written };
     },
   },
 

@@ -1,9 +1,12 @@
+import { once } from 'node:events';
+import { chmodSync } from 'node:fs';
+import { connect, createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished, test } from 'vitest';
 import { serve } from '../../support/cli.js';
 import { testGateway } from '../../support/gateway.js';
-import { urlOf } from '../../support/postgres.js';
-import { until } from '../../support/processes.js';
+import { startPostgres, urlOf } from '../../support/postgres.js';
+import { scratchFolder, until } from '../../support/processes.js';
 import { randomPrefix } from '../../support/stores.js';
 import { startProxy } from '../../support/tcp-proxy.js';
 import {
@@ -15,6 +18,7 @@ import {
   put,
   recovered,
   sharedPostgres,
+  VERSIONS,
   watch,
 } from './support.js';
 
@@ -106,27 +110,90 @@ test('a gateway that stops halfway through sending its commit loses the lock', a
   expect(await get(other, 'k')).toMatchObject({ value: 'late', version: 2 });
 });
 
-test('a gateway that is far behind is sent little while it has the lock, so it cannot block PostgreSQL in a write', async () => {
-  const open = installation(server.url);
-  const proxy = await forThisTest(startProxy(server.port));
-  const [behind, other] = [await open({ url: urlOf(proxy), callTimeoutMs: 30_000 }), await open()];
-  let [hasLock, replyBytes, mostBytes] = [false, 0, 0];
+test.each(VERSIONS)(
+  'a gateway that stops reading while it has the lock is thrown out by another, on %i',
+  async (version) => {
+    // Over a Unix socket, as from a pooler on the same machine, PostgreSQL has no timeout for a write.
+    const folder = scratchFolder();
+    chmodSync(folder, 0o777);
+    const local = await forThisTest(
+      startPostgres({ version, settings: { unix_socket_directories: folder } }),
+    );
+    let isFrozen = false;
+    const relay = createServer((client) => {
+      const backend = connect(`${folder}/.s.PGSQL.${local.port}`);
+      for (const socket of [client, backend]) socket.on('error', () => {});
+      client.pipe(backend).pipe(client);
+      client.on('data', (request) => {
+        if (isFrozen || !/^Q.{4}SELECT at,/s.test(request.toString('latin1'))) return;
+        isFrozen = true;
+        backend.unpipe(client);
+      });
+    });
+    await once(relay.listen(0, '127.0.0.1'), 'listening');
+    onTestFinished(() => void relay.close());
+
+    const open = installation(local.url);
+    const [frozen, other] = [await open({ url: urlOf(relay.address()), callTimeoutMs: 4000 }), await open()];
+    await put(other, 'large', 'v'.repeat(2_000_000));
+    const read = get(frozen, 'large');
+    const stuck = "SELECT FROM pg_stat_activity WHERE wait_event = 'ClientWrite'";
+    await until(async () => (await local.sql(stuck)).length > 0, 'PostgreSQL to be stuck');
+    expect(await outcome(put(other, 'k'))).toBe('ok');
+    expect((await read).value).toHaveLength(2_000_000);
+  },
+);
+
+test('a gateway catches up on a large step without giving up its turn, and in few round trips', async () => {
+  const { proxy, proxied, other } = await pair();
+  const requests = [];
   proxy.rewriteRequest = (request) => {
-    if (request.includes('BEGIN')) hasLock = request.includes('LOCK');
-    replyBytes = 0;
+    if (!request.includes('DESC LIMIT 1\0')) requests.push(request);
     return request;
   };
-  proxy.rewrite = (reply) => {
-    replyBytes += reply.length;
-    if (hasLock) mostBytes = Math.max(mostBytes, replyBytes);
-    return reply;
+  await put(other, 'large', 'v'.repeat(4_000_000));
+  expect((await get(proxied, 'large')).value).toHaveLength(4_000_000);
+  expect(requests.filter((request) => request.includes('ROLLBACK'))).toEqual([]);
+  expect(requests.length).toBeLessThan(12);
+});
+
+test('a gateway whose link is too slow to catch up with the lock does so without it', async () => {
+  const { proxy, proxied, other } = await pair({ callTimeoutMs: 30_000 });
+  proxy.bytesPerSecond = 1_500_000;
+  await put(other, 'large', 'v'.repeat(1_500_000));
+  await recovered(proxied);
+  expect(await get(proxied, 'large')).toMatchObject({ version: 1 });
+});
+
+test('a large step is sent without waiting for an answer to each statement', async () => {
+  const { proxy, proxied } = await pair({ callTimeoutMs: 30_000 });
+  const traffic = [];
+  proxy.delayMs = 100;
+  proxy.rewriteRequest = (request) => traffic.push(['request', request]) && request;
+  proxy.rewrite = (reply) => traffic.push(['reply', reply]) && reply;
+  await put(proxied, 'large', 'v'.repeat(1_000_000));
+  const beforeAnswer = traffic.slice(
+    0,
+    traffic.findIndex(([way, text]) => way === 'reply' && text.includes('INSERT')),
+  );
+  expect(beforeAnswer.join().match(/INSERT INTO/g).length).toBeGreaterThan(1);
+});
+
+test('a renewal that has waited for a large step does not share the next with another large write', async () => {
+  const { proxy, proxied } = await pair();
+  await grant(proxied, 'a', 10_000);
+  const answered = [];
+  let renewal: Promise<unknown>;
+  let steps = 0;
+  proxy.rewriteRequest = (request) => {
+    if (request.includes('INSERT')) renewal ??= proxied.renew(['a']).then(() => answered.push(steps));
+    if (request.includes('LOCK')) steps++;
+    return request;
   };
-  for (const bytes of [500_000, 5_000_000]) {
-    await put(other, `k${bytes}`, 'v'.repeat(bytes));
-    expect((await get(behind, `k${bytes}`)).value).toHaveLength(bytes);
-  }
-  expect(mostBytes).toBeGreaterThan(10_000);
-  expect(mostBytes).toBeLessThan(64 * 1024);
+  const write = (key) => put(proxied, key, 'v'.repeat(2 ** 20)).then(() => answered.push(steps));
+  await Promise.all([write('first'), write('second')]);
+  await renewal;
+  expect(answered).toEqual([1, 2, 3]);
 });
 
 test.each(['cut', 'silence'] as const)(
