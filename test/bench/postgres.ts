@@ -8,7 +8,7 @@ import { freePort, until } from '../support/processes.js';
 import { contest } from './locks.js';
 import { driverFor } from './support/drivers.js';
 import { fill } from './support/fill.js';
-import { compareThroughput, compareTimes, percentile, ROUNDS, verdict } from './support/measure.js';
+import { compareThroughput, compareTimes, percentile, verdict } from './support/measure.js';
 import { inParallel, withServers } from './support/servers.js';
 import { wrk } from './support/wrk.js';
 
@@ -17,8 +17,6 @@ const KEYS = Array.from({ length: 1000 }, (_, index) => `key-${index}`);
 const WRITES = KEYS.map((key) => ({ method: 'PUT', path: `/v1/keys/${key}`, body: { value: VALUE } }));
 const BATCH = 100;
 const WATCHED_WRITES = 300;
-/** There are ten contestants, so each gets one short warm-up. */
-const warmUp = (load) => load(3);
 
 /** A primary and a synchronous standby, which both sync to disk. */
 async function database() {
@@ -57,7 +55,7 @@ async function gateway({ url }, prefix: string) {
 const loadOn = ({ url, pids }, requests, options = {}) => ({ pids, load: wrk(url, requests, options) });
 
 async function compare(title: string, contestants, atLeast: number) {
-  const result = await compareThroughput(title, contestants, ROUNDS, warmUp);
+  const result = await compareThroughput(title, contestants);
   verdict('PostgreSQL, times etcd', result.ratio('postgres', 'etcd'), { atLeast });
   return result;
 }
@@ -97,6 +95,8 @@ async function compareWrites({ postgres, etcd }, trio) {
     const perSecond = results.reduce((sum, each) => sum + each.operations / each.seconds, 0);
     return { operations: perSecond * seconds, seconds };
   }
+  // They share the usual warm-up, which would leave each with a third of it.
+  await loadAll(10);
   const contestants = {
     postgres: loadOn(postgres, WRITES),
     etcd: loadOn(

@@ -39,6 +39,10 @@ export class Replica {
     this.state = new State({ ...options, now: () => this.#wallMs });
   }
 
+  get hasCommitted(): boolean {
+    return this.#unconfirmed !== undefined;
+  }
+
   /** Builds the state from the latest complete copy, and the history for watchers from the changes before it. */
   static async load(table: LogTable, view: View, latest: Head, options: EmbeddedOptions): Promise<Replica> {
     const replica = new Replica(options, latest.wallMs);

@@ -21,9 +21,7 @@ const EXTRA_PATIENCE_MS = 1500;
  * steps, since a busy gateway adds another whenever it gets the lock.
  */
 const NEAR_BYTES = 16 * 1024 * 1024;
-/** After so many rounds it keeps the lock, or busy gateways could shut it out for good. */
-const MAX_UNLOCKED_ROUNDS = 3;
-/** Changes pile up in memory while a gateway catches up, so from further back than this it loads everything again. */
+/** Changes pile up for watchers while a replica catches up, so from further back than this a new one is loaded. */
 const FAR_BYTES = 64 * 1024 * 1024;
 /** With each failure in a row, the search for a primary waits this much longer for a slow host to turn out newer. */
 const GRACE_MS = 100;
@@ -133,7 +131,7 @@ export class Stepper {
     const witness = this.#witness;
     // The last try may have lost the lock because its link is too slow for a full page.
     const nearBytes = this.failures > 0 ? FIRST_PAGE_BYTES : NEAR_BYTES;
-    for (let round = 0; ; round++) {
+    for (let wasBehindBytes = Number.POSITIVE_INFINITY; ; ) {
       const turn = await table.lock(witness.seen?.at ?? 0, PATIENCE_MS + this.#extraPatienceMs);
       this.#noteOthers(turn.latest);
       const behindBytes = this.#compare(turn);
@@ -141,13 +139,15 @@ export class Stepper {
         this.#replica = new Replica(this.settings, this.settings.now?.() ?? turn.wallMs);
         return [turn, this.#replica];
       }
-      if (this.#replica && (behindBytes <= nearBytes || round >= MAX_UNLOCKED_ROUNDS)) {
+      // Once it gains no ground it keeps the lock, or busy gateways could shut it out for good.
+      if (this.#replica && (behindBytes <= nearBytes || behindBytes >= wasBehindBytes)) {
         await this.#catchUp(table, turn);
         return [turn, this.#replica];
       }
       await table.rollBack();
       const view = await table.snapshot(witness.seen?.at ?? 0);
       this.#compare(view);
+      wasBehindBytes = this.#replica ? behindBytes : Number.POSITIVE_INFINITY;
       await this.#catchUp(table, view);
       await table.rollBack();
     }
@@ -156,7 +156,8 @@ export class Stepper {
   /** Gives how far the replica is behind the view, and drops it if it cannot catch up. */
   #compare(view: View): number {
     const behindBytes = (view.latest?.at ?? 0) - (this.#witness.seen?.at ?? 0);
-    if (!this.#witness.isContinuedBy(view) || behindBytes > FAR_BYTES) this.#replica = undefined;
+    const isTooFar = behindBytes > FAR_BYTES && this.#replica?.hasCommitted;
+    if (!this.#witness.isContinuedBy(view) || isTooFar) this.#replica = undefined;
     return behindBytes;
   }
 

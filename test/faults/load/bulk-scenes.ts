@@ -6,6 +6,19 @@ import { etcdSpan, eventually, listAll, MEBIBYTE, must, putKeys, timed, watchers
 
 const KUBE_LEASES = '/apis/coordination.k8s.io/v1/namespaces/load/leases';
 
+const LARGE_BODY = Buffer.from(JSON.stringify({ value: MEBIBYTE }));
+
+/** Eight clients write without a pause until `work` has ended. Gives the number of writes. */
+async function writeLargeValues(gateways, work: Promise<unknown>) {
+  let [written, isOver] = [0, false];
+  async function write(i) {
+    for (; !isOver; written++)
+      await must(gateways[i % gateways.length], 'PUT', `/v1/keys/large/${i}`, LARGE_BODY);
+  }
+  await Promise.all([work.finally(() => (isOver = true)), inParallel(8, write, 8)]);
+  return written;
+}
+
 /** A lease with this many values of 1 MiB is revoked, or left to expire. */
 const largeLeaseEnds = (mebibytes: number, how: 'revoked' | 'expired') =>
   async function run({ api, scaled }) {
@@ -63,8 +76,7 @@ export const BULK_SCENES = {
   '64 clients write and read values of 1 MiB': {
     async run({ api, scaled }) {
       const path = (i) => `/v1/keys/large/${i % 64}`;
-      const body = Buffer.from(JSON.stringify({ value: MEBIBYTE }));
-      await inParallel(scaled(256), (i) => must(api, 'PUT', path(i), body).then(() => {}), 64);
+      await inParallel(scaled(256), (i) => must(api, 'PUT', path(i), LARGE_BODY).then(() => {}), 64);
       await inParallel(scaled(256), (i) => must(api, 'GET', path(i)).then(() => {}), 64);
     },
   },
@@ -73,19 +85,33 @@ export const BULK_SCENES = {
     tested: [],
     async run({ api, scaled }) {
       await must(api, 'PUT', '/v1/keys/busy', { value: 'x'.repeat(30_000) });
-      const body = Buffer.from(JSON.stringify({ value: MEBIBYTE }));
-      let [written, isOver] = [0, false];
-      const write = async (i) => {
-        for (; !isOver; written++) await must(api, 'PUT', `/v1/keys/large/${i}`, body);
-      };
       const reads = flood(api, {
         method: 'GET',
         path: '/v1/keys/busy',
         connections: 1000,
         ms: scaled(12_000),
       });
-      const [{ served }] = await Promise.all([reads.finally(() => (isOver = true)), inParallel(8, write, 8)]);
-      return { readsPerSecond: served, written };
+      const written = await writeLargeValues([api], reads);
+      return { readsPerSecond: (await reads).served, written };
+    },
+  },
+
+  'a gateway starts on 200 MiB and 100,000 keys, while values of 1 MiB are written': {
+    stores: ['postgres'],
+    async run({ api, addGateway, scaled }) {
+      await putKeys(api, 'many/', scaled(100_000));
+      for (let i = 0; i < scaled(200); i++) await must(api, 'PUT', `/v1/keys/old/${i}`, LARGE_BODY);
+      const startMs = timed(async () => must(await addGateway(), 'GET', '/v1/keys/old/0'));
+      await writeLargeValues([api], startMs);
+      return { startMs: await startMs };
+    },
+  },
+
+  'values of 1 MiB are written through three gateways': {
+    stores: ['postgres'],
+    async run({ api, addGateway, scaled }) {
+      const gateways = [api, await addGateway(), await addGateway()];
+      return { written: await writeLargeValues(gateways, sleep(scaled(12_000))) };
     },
   },
 

@@ -99,6 +99,27 @@ test('a gateway that was cut off while the log was trimmed loads it again, with 
   expect(await history(away)).toHaveLength(300);
 });
 
+test('a gateway that starts loads the data once, however much is written meanwhile', async () => {
+  const { open } = fastInstallation({ historyBytes: MiB });
+  const proxy = await forThisTest(startProxy(server.port));
+  const busy = await open();
+  let [loads, isHeld] = [0, false];
+  proxy.rewriteRequest = (request) => {
+    if (request.includes('AND revision >')) loads++;
+    if (loads > 0 && !isHeld && request.includes('ROLLBACK')) {
+      isHeld = true;
+      proxy.stall();
+    }
+    return request;
+  };
+  const starting = open({ url: urlOf(proxy) });
+  await until(() => isHeld, 'the first load');
+  for (let round = 0; round < 40; round++) await put(busy, 'large', `${round}`.padEnd(MiB));
+  proxy.resume();
+  expect(await contents(await starting)).toEqual(await contents(busy));
+  expect(loads).toBe(1);
+});
+
 test('data beyond the memory limit gets store_full, and a gateway with too little memory does not start', async () => {
   const open = installation(server.url, { maxMemory: 4 * MiB });
   const store = await open();
