@@ -6,7 +6,7 @@ import { Verdict } from './verdict.js';
  */
 export function nobodysWorkCostsALease(
   { leases, writes, probes, resets },
-  { stallMs = 1000, refusals = [] } = {},
+  { stallMs = 1000, refusals = [], mayBeUnready = false } = {},
 ) {
   const allowed = ['ok', 'overloaded', ...refusals];
   const passesAfter = ({ received }) => probes.find((next) => next.sent >= received && next.outcome === 'ok');
@@ -27,6 +27,10 @@ export function nobodysWorkCostsALease(
     .rule(
       'probes',
       probes,
-      (probe) => probe.outcome !== 'ok' && failsForMs(probe) >= stallMs - 1000 && 'a probe failed',
+      (probe) =>
+        probe.outcome !== 'ok' &&
+        !(mayBeUnready && passesAfter(probe)) &&
+        failsForMs(probe) >= stallMs - 1000 &&
+        'a probe failed',
     );
 }

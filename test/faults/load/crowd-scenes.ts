@@ -96,10 +96,11 @@ export const CROWD_SCENES = {
   },
 
   'the disk takes 400 ms to sync': { stores: ['sqlite'], ...slowDisk(400) },
-  // On PostgreSQL a renewal waits for a sync of each gateway, and one more.
+  // On PostgreSQL a renewal or a probe waits for a sync of each gateway, and one more.
   'the disk takes 400 ms to sync, beside leases of 3 s': {
     stores: ['postgres'],
     stallMs: 3000,
+    mayBeUnready: true,
     ...slowDisk(400),
   },
   'the disk takes 150 ms to sync': { stores: ['postgres'], ...slowDisk(150) },

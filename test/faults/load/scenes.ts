@@ -7,9 +7,8 @@ import { WATCH_SCENES } from './watch-scenes.js';
 /**
  * Each scene, on each store that it applies to. A scene's `run` does the work, throws if the work itself goes wrong,
  * and may return figures. `before` fills the store before the gateway starts, `link` slows the way to Redis, `env` is
- * the gateway's, `syncMs` gives `run` a `disk` to slow down, `refusals` are errors that the bystander's writes may also
- * get, and `stallMs` is a stall that it must put up with. The benchmark plays them all. The tests play those on the
- * `tested` stores, and on PostgreSQL.
+ * the gateway's, and `syncMs` gives `run` a `disk` to slow down. `refusals`, `stallMs` and `mayBeUnready` say what a
+ * bystander must put up with. The benchmark plays them all. The tests play those on PostgreSQL and on the `tested` stores.
  */
 export const PLAYS = Object.entries({
   ...BULK_SCENES,
