@@ -7,6 +7,8 @@ export class UnconfirmedCommit extends Error {}
 export const damaged = (finding: string) =>
   new SetupError(`the data is damaged (${finding}); restore a backup`);
 
+export const tooSlow = () => new Error('this gateway cannot read the log as fast as the others write it');
+
 /** PostgreSQL's SQLSTATE, or Node's code for a network error. */
 export const codeOf = (error: unknown) => String((error as { code?: unknown }).code ?? '');
 

@@ -34,7 +34,7 @@ export class CallQueue {
   readonly #outcomes: Outcome[] = [];
   readonly #timer = setInterval(() => this.#expire(), CHECK_EVERY_MS).unref();
   #committedAt = 0;
-  /** Whether the last step's ordinary calls filled it. */
+  /** Whether the last step was full, and took ordinary calls. */
   #wasFull = false;
 
   constructor(private readonly maxWaitMs: number) {}
@@ -75,6 +75,8 @@ export class CallQueue {
 
   /** The step failed. A write that it may have committed is never run again. */
   fail(message: string, mayHaveCommitted: boolean): void {
+    // Its calls go first, since the very next step is given more time if this one computed for too long.
+    this.#wasFull = false;
     for (const { call, wrote } of this.#outcomes.splice(0).reverse()) {
       if (wrote && mayHaveCommitted) call.reject(new StoreError('outcome_unknown', message));
       else call.lane.unshift(call);

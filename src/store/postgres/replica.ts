@@ -27,6 +27,8 @@ export class Replica {
   readonly state: State;
   /** The last step that the state includes. */
   head: Head | undefined;
+  /** Where its own latest step is, once it has made one. */
+  committedAt: Position | undefined;
   /** Messages to send with the present step. */
   outbox: Message[] = [];
   #wallMs: number;
@@ -37,10 +39,6 @@ export class Replica {
   constructor(options: EmbeddedOptions, wallMs: number) {
     this.#wallMs = wallMs;
     this.state = new State({ ...options, now: () => this.#wallMs });
-  }
-
-  get hasCommitted(): boolean {
-    return this.#unconfirmed !== undefined;
   }
 
   /** Builds the state from the latest complete copy, and the history for watchers from the changes before it. */
@@ -108,6 +106,7 @@ export class Replica {
     };
     this.head = await table.append(at, { changes: changeLines(commits), others }, summary);
 
+    this.committedAt = this.head.at;
     state.draft = undefined;
     this.#copying = part?.next;
     const earlier = this.#unconfirmed ?? { commits: [], messages: [] };

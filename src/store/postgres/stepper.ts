@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { ChangeLog } from '../engine/log.js';
 import type { EmbeddedOptions } from '../engine/state.js';
 import type { Logger } from '../logger.js';
-import { explain, SetupError } from './errors.js';
+import { explain, SetupError, tooSlow } from './errors.js';
 import type { Head, Message } from './format.js';
 import { findPrimary } from './locate.js';
 import type { CallQueue } from './queue.js';
@@ -21,7 +21,9 @@ const EXTRA_PATIENCE_MS = 1500;
  * steps, since a busy gateway adds another whenever it gets the lock.
  */
 const NEAR_BYTES = 16 * 1024 * 1024;
-/** Changes pile up for watchers while a replica catches up, so from further back than this a new one is loaded. */
+/** If it is still behind after so many rounds the step fails, since keeping the lock would hold up every gateway. */
+const MAX_ROUNDS = 10;
+/** Changes pile up for watchers from a replica's last commit on. Past this much, a new replica is loaded instead. */
 const FAR_BYTES = 64 * 1024 * 1024;
 /** With each failure in a row, the search for a primary waits this much longer for a slow host to turn out newer. */
 const GRACE_MS = 100;
@@ -129,9 +131,7 @@ export class Stepper {
   /** Resolves once this gateway has the lock, and its replica has every step so far. */
   async #lock(table: LogTable): Promise<[Turn, Replica]> {
     const witness = this.#witness;
-    // The last try may have lost the lock because its link is too slow for a full page.
-    const nearBytes = this.failures > 0 ? FIRST_PAGE_BYTES : NEAR_BYTES;
-    for (let wasBehindBytes = Number.POSITIVE_INFINITY; ; ) {
+    for (let round = 0; round < MAX_ROUNDS; round++) {
       const turn = await table.lock(witness.seen?.at ?? 0, PATIENCE_MS + this.#extraPatienceMs);
       this.#noteOthers(turn.latest);
       const behindBytes = this.#compare(turn);
@@ -139,24 +139,26 @@ export class Stepper {
         this.#replica = new Replica(this.settings, this.settings.now?.() ?? turn.wallMs);
         return [turn, this.#replica];
       }
-      // Once it gains no ground it keeps the lock, or busy gateways could shut it out for good.
-      if (this.#replica && (behindBytes <= nearBytes || behindBytes >= wasBehindBytes)) {
+      // The last try may have failed because catching up with the lock took too long.
+      const nearBytes = this.failures > 0 && round === 0 ? FIRST_PAGE_BYTES : NEAR_BYTES;
+      if (this.#replica && behindBytes <= nearBytes) {
         await this.#catchUp(table, turn);
         return [turn, this.#replica];
       }
       await table.rollBack();
       const view = await table.snapshot(witness.seen?.at ?? 0);
       this.#compare(view);
-      wasBehindBytes = this.#replica ? behindBytes : Number.POSITIVE_INFINITY;
       await this.#catchUp(table, view);
       await table.rollBack();
     }
+    throw tooSlow();
   }
 
   /** Gives how far the replica is behind the view, and drops it if it cannot catch up. */
   #compare(view: View): number {
-    const behindBytes = (view.latest?.at ?? 0) - (this.#witness.seen?.at ?? 0);
-    const isTooFar = behindBytes > FAR_BYTES && this.#replica?.hasCommitted;
+    const end = view.latest?.at ?? 0;
+    const behindBytes = end - (this.#witness.seen?.at ?? 0);
+    const isTooFar = end - (this.#replica?.committedAt ?? end) > FAR_BYTES;
     if (!this.#witness.isContinuedBy(view) || isTooFar) this.#replica = undefined;
     return behindBytes;
   }

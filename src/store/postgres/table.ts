@@ -1,7 +1,7 @@
 import pg from 'pg';
 import type { Revision } from '../contract.js';
 import { Connection } from './connection.js';
-import { damaged, isLockTimeout } from './errors.js';
+import { damaged, isLockTimeout, tooSlow } from './errors.js';
 import { decode, encode, type Head, type Line, type Position } from './format.js';
 import { type Primary, SERVER_START } from './locate.js';
 import type { Schema } from './schema.js';
@@ -75,7 +75,10 @@ export class LogTable {
     this.#connection = primary.connection;
   }
 
-  /** Begins a step. PostgreSQL ends the session, and so frees the lock, if the gateway is silent for `patienceMs`. */
+  /**
+   * Begins a step. PostgreSQL ends the session, and so frees the lock, if the gateway is silent for `patienceMs`. That is
+   * also how long the gateway may go on asking for pages.
+   */
   async lock(from: Position, patienceMs: number): Promise<Turn> {
     const sentAt = performance.now();
     // The role's own settings could skip the wait for a standby, or hide the warning that it was cancelled.
@@ -89,7 +92,17 @@ export class LogTable {
     });
     const { wall, waited, xid, writer, replicated } = raw;
     const isRestored = view.latest !== undefined && view.latest.xid !== writer;
-    return { ...view, wallMs: Number(wall), readAt: sentAt + Number(waited), xid, replicated, isRestored };
+    const stopAt = performance.now() + patienceMs;
+    const page = (at: Position) => (performance.now() < stopAt ? view.page(at) : Promise.reject(tooSlow()));
+    return {
+      ...view,
+      page,
+      wallMs: Number(wall),
+      readAt: sentAt + Number(waited),
+      xid,
+      replicated,
+      isRestored,
+    };
   }
 
   /** Begins a long read, which holds up nobody. */

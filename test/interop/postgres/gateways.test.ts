@@ -151,8 +151,8 @@ test('a gateway catches up on a large step without giving up its turn, and in fe
     if (!request.includes('DESC LIMIT 1\0')) requests.push(request);
     return request;
   };
-  await put(other, 'large', 'v'.repeat(4_000_000));
-  expect((await get(proxied, 'large')).value).toHaveLength(4_000_000);
+  await put(other, 'large', 'v'.repeat(2_000_000));
+  expect((await get(proxied, 'large')).value).toHaveLength(2_000_000);
   expect(requests.filter((request) => request.includes('ROLLBACK'))).toEqual([]);
   expect(requests.length).toBeLessThan(12);
 });
@@ -163,6 +163,21 @@ test('a gateway whose link is too slow to catch up with the lock does so without
   await put(other, 'large', 'v'.repeat(1_500_000));
   await recovered(proxied);
   expect(await get(proxied, 'large')).toMatchObject({ version: 1 });
+});
+
+test('a gateway on a slow link lets go of the lock before it has caught up', async () => {
+  const { proxy, proxied, other } = await pair({ callTimeoutMs: 30_000 });
+  let [hasLock, lockedPages] = [false, 0];
+  proxy.rewriteRequest = (request) => {
+    if (request.includes('BEGIN')) hasLock = request.includes('LOCK');
+    else if (hasLock && request.includes('SELECT at,')) lockedPages++;
+    return request;
+  };
+  // Each page comes soon enough for PostgreSQL's idle timeout.
+  proxy.delayMs = 100;
+  await put(other, 'large', 'v'.repeat(7_500_000));
+  expect(await get(proxied, 'large')).toMatchObject({ version: 1 });
+  expect(lockedPages).toBeLessThan(4);
 });
 
 test('a large step is sent without waiting for an answer to each statement', async () => {
@@ -232,6 +247,22 @@ test('a step that takes seconds to compute, such as the end of a lease with a mi
   const outcomes = await stepTwice();
   computeMs = 0;
   expect(outcomes.at(-1)).toBe('ok');
+});
+
+test('a large write that takes long to compute commits on its second try, though renewals keep coming', async () => {
+  let computeMs = 0;
+  let renewal: Promise<unknown>;
+  function now() {
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, computeMs);
+    if (computeMs > 0) queueMicrotask(() => (renewal = outcome(store.renew(['a']))));
+    return Date.now();
+  }
+  const store = await installation(server.url)({ now, callTimeoutMs: 30_000 });
+  computeMs = 700;
+  const written = await outcome(put(store, 'large', 'v'.repeat(2 ** 20)));
+  computeMs = 0;
+  await renewal;
+  expect(written).toBe('ok');
 });
 
 test('a step that never arrives leaves nothing behind, not even a renewal', async () => {
