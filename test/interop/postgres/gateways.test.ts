@@ -194,6 +194,18 @@ test('a large step is sent without waiting for an answer to each statement', asy
   expect(beforeAnswer.join().match(/INSERT INTO/g).length).toBeGreaterThan(1);
 });
 
+test('a large write whose connection is cut between its statements runs once', async () => {
+  const { proxy, proxied, other } = await pair();
+  let inserts = 0;
+  proxy.rewriteRequest = (request) => {
+    if (request.includes('INSERT') && ++inserts === 2) proxy.cut();
+    return request;
+  };
+  await put(proxied, 'large', 'v'.repeat(2_000_000));
+  expect(proxied.lines).toContainEqual(expect.stringContaining('is unavailable'));
+  expect(await get(other, 'large')).toMatchObject({ version: 1 });
+});
+
 test('a renewal that has waited for a large step does not share the next with another large write', async () => {
   const { proxy, proxied } = await pair();
   await grant(proxied, 'a', 10_000);
