@@ -7,6 +7,7 @@ import { serve } from '../support/cli.js';
 import { startPostgres } from '../support/postgres.js';
 import { scratchFolder } from '../support/processes.js';
 import { startRedis } from '../support/redis.js';
+import { forThisTest } from '../support/redis-store.js';
 import { greedyTeam, LARGE_KEYS } from './load/greedy.js';
 import { metric } from './load/stage.js';
 import { eventually, must } from './load/work.js';
@@ -48,9 +49,8 @@ const SCENES = {
 
 async function storeAt(kind: string) {
   if (kind === 'sqlite') return `sqlite:${join(scratchFolder(), 'leasehold.db')}`;
-  const server = await (kind === 'redis' ? startRedis() : startPostgres());
-  onTestFinished(() => server.stop());
-  return kind === 'redis' ? `redis://127.0.0.1:${server.port}` : server.url;
+  if (kind === 'postgres') return (await forThisTest(startPostgres())).url;
+  return `redis://127.0.0.1:${(await forThisTest(startRedis())).port}`;
 }
 
 test.each(['sqlite', 'postgres', 'redis'])(
